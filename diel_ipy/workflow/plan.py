@@ -1,0 +1,103 @@
+"""`Plan`: a checked workflow, as plain data that the executive and the workers can hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from diel_ipy.errors import counted
+from diel_ipy.workflow.declarations import Boundary, Who
+from diel_ipy.workflow.order import ancestors, widest
+
+
+class PlannedGroup(NamedTuple):
+    name: str
+    modules: tuple[str, ...]
+    sizes: tuple[int, ...]
+    iterations: int
+    members: int
+    after: tuple[int, ...]
+    """The numbers of the groups that must have ended first."""
+    gpus: int
+
+    @property
+    def width(self) -> int:
+        """The workers that one member holds."""
+        return max(self.sizes)
+
+    @property
+    def launches(self) -> int:
+        """The launches of one member."""
+        return self.iterations * len(self.modules)
+
+
+class Route(NamedTuple):
+    """How one module in one group reaches another over one boundary."""
+
+    group: int
+    """The peer's group."""
+    direct: bool
+    """Whether both hold workers at once. If not, messages wait on the executive."""
+    concurrent: bool
+    """Whether both run at once."""
+    channel_out: int
+    channel_in: int
+
+
+class PlannedBoundary(NamedTuple):
+    declared: Boundary
+    points: dict[Who, range]
+    routes: dict[tuple[int, str, str], Route]
+    """By this side's group and module, and the peer's module."""
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    groups: tuple[PlannedGroup, ...]
+    """In the order of their declaration; a group's number is its place here."""
+    crews: tuple[tuple[int, ...], ...]
+    """Groups that start together, member by member, because they talk through a boundary.
+
+    Every group is in one crew, and a crew comes later here than any that it waits for.
+    """
+    boundaries: dict[str, PlannedBoundary]
+
+    @cached_property
+    def workers(self) -> int:
+        """How many workers it takes to run as much at once as the workflow allows."""
+        return self.width([group.width * group.members for group in self.groups])
+
+    @property
+    def least_workers(self) -> int:
+        """With fewer workers than this, some group could never start."""
+        return max(map(self.crew_width, self.crews))
+
+    @property
+    def launches(self) -> int:
+        return sum(group.members * group.launches for group in self.groups)
+
+    @property
+    def modules(self) -> list[str]:
+        return list(dict.fromkeys(name for group in self.groups for name in group.modules))
+
+    def crew_width(self, crew: tuple[int, ...]) -> int:
+        return sum(self.groups[number].width for number in crew)
+
+    def width(self, weights: list[int]) -> int:
+        """Return the greatest total of `weights` over groups with no order between them."""
+        return widest([group.after for group in self.groups], weights)
+
+    def ordered(self, a: int, b: int) -> bool:
+        """Whether one of two groups ends before the other starts."""
+        return bool(self._ancestors[a] >> b & 1 or self._ancestors[b] >> a & 1)
+
+    @cached_property
+    def _ancestors(self) -> list[int]:
+        return ancestors([group.after for group in self.groups])
+
+    def __repr__(self) -> str:
+        return (
+            f"<Plan: {counted(len(self.groups), 'group')}, {counted(self.workers, 'worker')}"
+            f" to run all that it can at once, {self.least_workers} at the least>"
+        )

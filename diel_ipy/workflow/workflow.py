@@ -1,0 +1,268 @@
+"""`Workflow`: a set of declarations, each checked as it is made."""
+
+from __future__ import annotations
+
+import math
+import os
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from diel_ipy.errors import WorkflowError
+from diel_ipy.serialise.cells import compile_cell
+from diel_ipy.workflow import checks
+from diel_ipy.workflow.declarations import Boundary, Group, Module, Who
+from diel_ipy.workflow.plan import Plan
+from diel_ipy.workflow.planner import make_plan
+from diel_ipy.workflow.points import points_by_rank
+from diel_ipy.workflow.settings import check_taken
+
+PathLike = str | os.PathLike[str]
+MAX_SIZE = 1_000_000
+
+
+class Workflow:
+    """Modules, the groups that order them, and the boundaries that they share.
+
+    Declaring a name again replaces it, and a declaration that is refused changes nothing.
+    A module's `source` takes the names that it does not define from `namespace`, when a run starts.
+    `gpus` is how many GPUs its runs may use; by default, those that the cluster has.
+    """
+
+    def __init__(
+        self, *, namespace: Mapping[str, Any] | None = None, gpus: int | None = None
+    ) -> None:
+        self.modules: dict[str, Module] = {}
+        self.groups: dict[str, Group] = {}
+        self.boundaries: dict[str, Boundary] = {}
+        self.namespace: Mapping[str, Any] = {} if namespace is None else namespace
+        self.gpus = None if gpus is None else checks.count(gpus, "the number of GPUs", 0, 10_000)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Workflow: modules {list(self.modules)}, groups {list(self.groups)},"
+            f" boundaries {list(self.boundaries)}>"
+        )
+
+    def module(
+        self,
+        name: str,
+        function: Callable[..., Any] | None = None,
+        *,
+        source: str | None = None,
+        command: str | Sequence[Any] | None = None,
+        library: PathLike | None = None,
+        symbol: str | None = None,
+        size: int = 1,
+        settings: Mapping[str, Any] | None = None,
+        args: Iterable[Any] = (),
+        splitdir: PathLike | None = None,
+        parallel: bool = False,
+        template: PathLike | None = None,
+        stdin: PathLike | None = None,
+        threads: int | None = None,
+        gpus: int = 0,
+        inputs: Iterable[str] = (),
+        outputs: Iterable[str] = (),
+        filename: str | None = None,
+        first_line: int = 1,
+    ) -> Module:
+        """Declare a module: a `function(diel, **settings)`, the `source` of a cell, a `command`,
+        or the function `symbol` (by default `name`) in a compiled shared `library`.
+        """
+        of = f"of module {checks.name(name, 'a module')!r}"
+        if sum(code is not None for code in (function, source, command, library)) != 1:
+            raise WorkflowError(
+                f"module {name!r} needs exactly one of a function, source, command or library."
+            )
+        if source is not None and not isinstance(source, str):
+            raise WorkflowError(f"the source {of} must be text, not {source!r}.")
+        if isinstance(size, tuple | list):
+            raise WorkflowError(f"the size {of} must be one number: modules cannot resize yet.")
+        if stdin is not None and command is None:
+            raise WorkflowError(f"module {name!r} is not a command, so it has no standard input.")
+        if template is not None and splitdir is None:
+            raise WorkflowError(f"module {name!r} needs a splitdir to copy its template into.")
+        module = Module(
+            name,
+            function,
+            source,
+            None if command is None else _words(command, of),
+            checks.path(library, f"the library {of}"),
+            None if library is None else symbol or name,
+            checks.count(size, f"the size {of}", most=MAX_SIZE),
+            checks.keyed(settings, f"the settings {of}"),
+            (args,) if isinstance(args, str) else tuple(args),
+            checks.path(splitdir, f"the splitdir {of}"),
+            bool(parallel),
+            checks.path(template, f"the template {of}"),
+            checks.path(stdin, f"the standard input {of}"),
+            None if threads is None else checks.count(threads, f"the number of threads {of}"),
+            checks.count(gpus, f"the number of GPUs {of}", least=0),
+            checks.names(inputs, "an input"),
+            checks.names(outputs, "an output"),
+            filename or f"<module {name}>",
+            first_line,
+        )
+        if source is not None:
+            _check_syntax(module)
+        check_taken(module, module.settings)
+        self.modules[name] = module
+        return module
+
+    def group(
+        self,
+        name: str,
+        modules: Iterable[str],
+        *,
+        iterations: int = 1,
+        members: int | None = None,
+        after: Iterable[str] = (),
+        sweep: Mapping[str, Iterable[Any]] | None = None,
+    ) -> Group:
+        """Declare modules that run in turn on the same workers, once those `after` have ended.
+
+        A `sweep` makes one member for each combination of its settings.
+        """
+        of = f"of group {checks.name(name, 'a group')!r}"
+        order = checks.names(modules, "a module")
+        if not order:
+            raise WorkflowError(f"group {name!r} needs at least one module.")
+        for module in order:
+            checks.known(module, self.modules, f"group {name!r} runs", "a module")
+        swept = {
+            key: _sweep_values(values, f"the sweep {of} over {key!r}")
+            for key, values in checks.keyed(sweep, f"the sweep {of}").items()
+        }
+        combinations = math.prod(map(len, swept.values()))
+        if swept and members not in (None, combinations):
+            raise WorkflowError(
+                f"the sweep {of} has {combinations} combinations, but it is given {members}"
+                " members. Leave the members out, or sweep over a seed as well."
+            )
+        group = Group(
+            name,
+            order,
+            checks.count(iterations, f"the iterations {of}"),
+            checks.count(combinations if members is None else members, f"the members {of}"),
+            checks.names(after, "a group"),
+            swept,
+        )
+        self.groups[name] = group
+        return group
+
+    def boundary(
+        self,
+        name: str,
+        *,
+        length: int | None = None,
+        dtype: Any = "float64",
+        chain: str | None = None,
+        periodic: bool = False,
+        between: Sequence[str] | None = None,
+        points: Mapping[str, Sequence[int]] | None = None,
+        movement: Iterable[Sequence[str]] = (),
+        record: PathLike | None = None,
+    ) -> Boundary:
+        """Declare a shared boundary: a `chain` through one module's ranks, a vector `between`
+        two modules, or one whose `points` are given to modules or ranks as (start, stop).
+        """
+        of = f"of boundary {checks.name(name, 'a boundary')!r}"
+        moves = [checks.pair(move, f"a movement {of}", "('fluid', 'solid')") for move in movement]
+        if sum(form is not None for form in (chain, between, points)) != 1:
+            raise WorkflowError(f"boundary {name!r} needs exactly one of chain, between or points.")
+        if periodic and chain is None:
+            raise WorkflowError(f"boundary {name!r} is not a chain, so it cannot be periodic.")
+        if moves and chain is not None:
+            raise WorkflowError(f"boundary {name!r} is a chain, whose movement is fixed.")
+        if length is not None:
+            length = checks.count(length, f"the length {of}", most=2**48)
+        elif chain is None:
+            raise WorkflowError(f"boundary {name!r} needs a length, as with --length 100.")
+        if between is not None:
+            a, b = checks.pair(between, f"the modules {of}", "('fluid', 'solid')")
+            if a == b:
+                raise WorkflowError(f"boundary {name!r} is between {a!r} and itself. Use a chain.")
+            points = dict.fromkeys((a, b), (0, length or 0))
+        if points is not None and not points:
+            raise WorkflowError(f"boundary {name!r} gives its points to nobody.")
+        boundary = Boundary(
+            name,
+            length,
+            checks.dtype(dtype, f"the dtype {of}"),
+            None if chain is None else checks.name(chain, "a module"),
+            bool(periodic),
+            {
+                checks.who(who): _span(span, checks.who(who), length or 0, name)
+                for who, span in checks.keyed(points, f"the points {of}").items()
+            },
+            tuple(dict.fromkeys((checks.who(a), checks.who(b)) for a, b in moves)),
+            checks.path(record, f"the record {of}"),
+        )
+        points_by_rank(boundary, self.modules)
+        self.boundaries[name] = boundary
+        return boundary
+
+    def remove(self, *names: str) -> None:
+        """Forget the modules, groups and boundaries that have these names."""
+        tables: list[dict[str, Any]] = [self.modules, self.groups, self.boundaries]
+        for name in names:
+            checks.known(name, [n for table in tables for n in table], "cannot remove", "declared")
+        for table in tables:
+            for name in names:
+                table.pop(name, None)
+
+    def plan(self, only: Iterable[str] = ()) -> Plan:
+        """Check the workflow as a whole, and work out its order and needs.
+
+        With `only`, plan those groups or modules, and what they come after or share a boundary
+        with.
+        """
+        names = checks.names(only, "a group or module")
+        return make_plan(self.modules, self.groups, self.boundaries, names)
+
+
+def _words(command: str | Sequence[Any], of: str) -> tuple[str, ...]:
+    try:
+        words = tuple(shlex.split(command) if isinstance(command, str) else map(str, command))
+    except (ValueError, TypeError) as error:
+        raise WorkflowError(f"the command {of} cannot be read: {str(error).lower()}.") from None
+    if not words:
+        raise WorkflowError(f"the command {of} is empty.")
+    return words
+
+
+def _check_syntax(module: Module) -> None:
+    try:
+        compile_cell(module.numbered_source, module.filename)
+    except SyntaxError as error:
+        lines = module.numbered_source.split("\n")
+        number = min(error.lineno or module.first_line, len(lines))
+        raise WorkflowError(
+            f"{module.filename.strip('<>')}, line {number}: module {module.name!r} has a syntax"
+            f" error: {error.msg}.\n    {lines[number - 1]}\n    {'^':>{max(error.offset or 1, 1)}}"
+        ) from None
+    except ValueError as error:
+        raise WorkflowError(f"the source of module {module.name!r} is not text: {error}.") from None
+
+
+def _sweep_values(values: Any, what: str) -> tuple[Any, ...]:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise WorkflowError(f"{what} needs a list of values, not {values!r}.")
+    found = tuple(values)
+    if not found:
+        raise WorkflowError(f"{what} has no values.")
+    return found
+
+
+def _span(span: Any, who: Who, length: int, boundary: str) -> range:
+    what = f"the points of {who} on boundary {boundary!r}"
+    if isinstance(span, range) and span.step == 1:
+        span = (span.start, span.stop)
+    start, stop = checks.pair(span, what, "(0, 60)")
+    start, stop = (checks.count(n, f"each of {what}", -(2**63), 2**63) for n in (start, stop))
+    if start >= stop:
+        raise WorkflowError(f"{what} are {start}:{stop}, which is empty.")
+    if start < 0 or stop > length:
+        raise WorkflowError(f"{what} are {start}:{stop}, outside the boundary's 0:{length}.")
+    return range(start, stop)
