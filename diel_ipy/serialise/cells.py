@@ -74,7 +74,7 @@ def variables_reached(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             return
         seen.add(id(value))
         for function in _functions_in(value):
-            for used in _variables_of(function).items():
+            for used in variables_of(function).items():
                 yield from visit(*used)
         yield name, value
 
@@ -92,7 +92,7 @@ def _functions_in(value: Any) -> list[FunctionType]:
     return []
 
 
-def _variables_of(function: FunctionType) -> dict[str, Any]:
+def variables_of(function: FunctionType) -> dict[str, Any]:
     code, known = function.__code__, function.__globals__
     variables = {name: known[name] for name in free_names(code) if name in known}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -101,3 +101,11 @@ def _variables_of(function: FunctionType) -> dict[str, Any]:
         except ValueError:  # a variable that has no value yet
             continue
     return variables
+
+
+def cell_label(filename: str) -> str | None:
+    """Return "cell 4" if IPython compiled a cell under this name."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython else None
+    named = shell.compile.format_code_name(filename) if shell else None
+    return f"cell {named[1].removeprefix('In[').removesuffix(']')}" if named else None

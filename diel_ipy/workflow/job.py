@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import random
-import secrets
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -19,7 +17,10 @@ from diel_ipy.workflow.plan import Plan
 from diel_ipy.workflow.settings import accepts, check_complete, check_taken, takes
 from diel_ipy.workflow.workflow import Workflow
 
-DEFAULT_TUPLE_MEMORY = 4 * 2**30
+THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+    *("BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"),
+)
 
 
 class PackedModule(NamedTuple):
@@ -41,34 +42,20 @@ class Options(NamedTuple):
     folder: str
     path: tuple[str, ...]
     """The caller's `sys.path`."""
+    environment: dict[str, str | None]
+    """What the caller has set or unset since the engines started."""
     seed: int
     keep_going: bool = False
     strict_sends: bool = False
-    tuple_memory: int = DEFAULT_TUPLE_MEMORY
+    tuple_memory: int = 2**30
+    gpus: tuple[str, ...] = ()
+    """The ids of the GPUs that the run may use."""
 
 
 class Job(NamedTuple):
     plan: Plan
     groups: tuple[PackedGroup, ...]
     options: Options
-
-
-def make_options(
-    seed: int | None = None,
-    keep_going: bool = False,
-    strict_sends: bool = False,
-    tuple_memory: int | None = None,
-) -> Options:
-    return Options(
-        os.getcwd(),
-        tuple(os.path.abspath(entry) for entry in sys.path),
-        secrets.randbits(63) if seed is None else checks.count(seed, "the seed", 0, 2**63),
-        keep_going,
-        strict_sends,
-        DEFAULT_TUPLE_MEMORY
-        if tuple_memory is None
-        else checks.count(tuple_memory, "the tuple space's memory, in bytes,", most=2**63),
-    )
 
 
 def for_one_run(flow: Workflow, plan: Plan, settings: Mapping[str, Any] | None) -> Workflow:

@@ -1,0 +1,5 @@
+import sys
+
+from diel_ipy.cli import main
+
+sys.exit(main())

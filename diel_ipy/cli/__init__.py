@@ -1,0 +1,26 @@
+"""The `diel` command. Its exit status: 0 done, 1 the run failed, 2 a wrong file or option."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from diel_ipy.arguments import Commands, HelpShown
+from diel_ipy.cli import batch, demo, setting_up
+from diel_ipy.errors import DielError, WorkflowError
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    commands = Commands("diel")
+    for family in (demo, setting_up, batch):
+        family.add_commands(commands)
+    try:
+        command, arguments = commands.read(sys.argv[1:] if words is None else words)
+        return command(arguments) or 0
+    except HelpShown:
+        return 0
+    except DielError as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        return 2 if isinstance(error, WorkflowError) else 1
+    except KeyboardInterrupt:
+        return 130

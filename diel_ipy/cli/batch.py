@@ -1,0 +1,7 @@
+"""To come."""
+
+from diel_ipy.arguments import Commands
+
+
+def add_commands(commands: Commands) -> None:
+    pass

@@ -1,0 +1,62 @@
+"""Runs a command, and leaves nothing of it once the kernel has gone or has said to stop.
+
+    python guard.py KERNEL_PID FOLDER NAME COMMAND...
+
+It polls for its parent: a pipe would stay open in any child that the kernel has forked.
+It is run as a file, so that it need not import the package.
+"""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+_BECOME_SUBREAPER = 36
+
+
+def main(kernel: int, folder: str, name: str, command: list[str]) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+            prctl(_BECOME_SUBREAPER, 1, 0, 0, 0)  # so that orphans stay among our descendants
+        os.chdir(folder)
+        child = os.posix_spawnp(command[0], command, os.environ)
+        while os.getppid() == kernel:
+            time.sleep(0.1)
+            with contextlib.suppress(ChildProcessError):
+                while ended := os.waitpid(-1, os.WNOHANG)[0]:
+                    if ended == child:
+                        Path(f"{name}.ended").touch()
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        _kill_descendants()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _kill_descendants() -> None:
+    import psutil
+
+    while descendants := psutil.Process().children(recursive=True):
+        for process in descendants:
+            with contextlib.suppress(psutil.Error):
+                process.suspend()
+        for process in descendants:
+            with contextlib.suppress(OSError):  # a rank that is still starting has not unlinked it
+                for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines():
+                    if "/dev/shm/mpich_" in line:
+                        Path(line[line.index("/dev/shm/") :]).unlink(missing_ok=True)
+        for process in descendants:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(-1, 0)
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:])

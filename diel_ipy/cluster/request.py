@@ -1,0 +1,125 @@
+"""Checking and packing a workflow for one run, before anything starts."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import count
+from typing import Any, NamedTuple, TypedDict
+
+from diel_ipy.cluster.limits import default_tuple_memory, visible_gpus
+from diel_ipy.errors import WorkflowError, counted, nearest
+from diel_ipy.executive.facts import StoredTuple
+from diel_ipy.executive.matching import stored_tuple
+from diel_ipy.executive.messages import Submit
+from diel_ipy.records.mirror import Mirror
+from diel_ipy.serialise import Serialiser
+from diel_ipy.workflow import Workflow, checks
+from diel_ipy.workflow.job import Options, for_one_run, make_job
+from diel_ipy.workflow.plan import Plan
+
+_numbers = count(1)
+
+
+class RunOptions(TypedDict, total=False):
+    only: Iterable[str]
+    """Run these groups or modules, with what they come after or share a boundary with."""
+    settings: Mapping[str, Any] | None
+    """KEY overrides every module that takes it, and MODULE.KEY one."""
+    tuples: Iterable[tuple[Any, ...]]
+    """What the tuple space holds at the start."""
+    timeout: float | None
+    keep_going: bool
+    seed: int | None
+    strict_sends: bool
+    """Make every send wait for its receiver, as MPI may."""
+    tuple_memory: int | None
+    """The bytes that the tuple space may hold; by default a quarter of the memory."""
+    quiet: bool
+    """Show no views and no progress, only what the modules print."""
+
+
+class Request(NamedTuple):
+    mirror: Mirror
+    serialiser: Serialiser
+    submit: Submit
+    timeout: float | None
+
+
+def prepare(flow: Workflow, given: RunOptions, workers: int | None, gpus: int | None) -> Request:
+    """`workers` is the cluster's size if that is fixed, and `gpus` its declared GPUs."""
+    if not isinstance(flow, Workflow):
+        raise WorkflowError(f"only a Workflow can be run, not a {type(flow).__name__}.")
+    for name in given.keys() - RunOptions.__annotations__.keys():
+        raise WorkflowError(
+            f"a run has no option {name!r}.{nearest(name, RunOptions.__annotations__)}"
+        )
+    timeout, seed, memory = given.get("timeout"), given.get("seed"), given.get("tuple_memory")
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise WorkflowError(f"the time-out must be a number of seconds above 0, not {timeout!r}.")
+    plan = flow.plan(given.get("only", ()))
+    fixed = for_one_run(flow, plan, given.get("settings"))
+    if workers is not None:
+        check_fit(plan, workers)
+    options = Options(
+        folder=os.getcwd(),
+        path=tuple(map(os.path.abspath, sys.path)),
+        environment={},
+        seed=secrets.randbits(63) if seed is None else checks.count(seed, "the seed", 0, 2**63 - 1),
+        keep_going=bool(given.get("keep_going")),
+        strict_sends=bool(given.get("strict_sends")),
+        tuple_memory=default_tuple_memory()
+        if memory is None
+        else checks.count(memory, "the tuple space's memory, in bytes,", most=2**63),
+        gpus=_gpus(plan, gpus if flow.gpus is None else flow.gpus),
+    )
+    serialiser, number = Serialiser(), next(_numbers)
+    job = make_job(fixed, plan, options, serialiser)
+    tuples = [_stored(fields, serialiser) for fields in given.get("tuples", ())]
+    return Request(
+        Mirror(number, fixed, plan, options), serialiser, Submit(number, job, tuples), timeout
+    )
+
+
+def check_fit(plan: Plan, workers: int) -> None:
+    crew = max(plan.crews, key=plan.crew_width)
+    if (needed := plan.crew_width(crew)) > workers:
+        groups = [plan.groups[number] for number in crew]
+        largest = groups[0].modules[groups[0].sizes.index(groups[0].width)]
+        names = " and ".join(repr(group.name) for group in groups)
+        who = f"module {largest!r} needs"
+        if len(groups) > 1:
+            who = f"groups {names} share a boundary, so they start together and need"
+        raise WorkflowError(
+            f"{who} {counted(needed, 'worker')}, but the cluster has {workers}."
+            f"\nStart one with --workers {needed}, or use fewer ranks."
+        )
+
+
+def _gpus(plan: Plan, declared: int | None) -> tuple[str, ...]:
+    crew = max(plan.crews, key=lambda crew: sum(plan.groups[number].gpus for number in crew))
+    if not (needed := sum(plan.groups[number].gpus for number in crew)):
+        return ()
+    pool = visible_gpus()
+    if declared is not None:
+        pool = pool[:declared] if pool else tuple(map(str, range(declared)))
+    if needed > len(pool):
+        names = " with ".join(repr(plan.groups[number].name) for number in crew)
+        raise WorkflowError(
+            f"group {names} needs {counted(needed, 'GPU')}, but {len(pool)} can be used."
+            "\nSay how many there are with --gpus, or list them in CUDA_VISIBLE_DEVICES."
+        )
+    return pool
+
+
+def _stored(fields: Any, serialiser: Serialiser) -> StoredTuple:
+    if not isinstance(fields, tuple | list) or not fields:
+        raise WorkflowError(
+            f"tuples must be a list such as [('task', 1)], but holds {fields!r:.60}."
+        )
+    try:
+        return stored_tuple(tuple(fields), serialiser, copy=True)
+    except Exception as error:
+        raise WorkflowError(f"the tuple {fields!r:.60} cannot be pickled: {error}") from None

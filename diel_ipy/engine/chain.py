@@ -1,0 +1,136 @@
+"""A chain: a boundary with a seam between each pair of neighbouring ranks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from diel_ipy.engine.boundary import Array, Link, Linked
+from diel_ipy.engine.links import Receipt, converted, copy_into, open_channel
+from diel_ipy.engine.seat import Seat
+from diel_ipy.workflow import Who
+from diel_ipy.workflow.plan import PlannedBoundary
+
+
+class Side:
+    """One side of a rank's block. At an end of the chain it has no peer, and does nothing."""
+
+    def __init__(self, chain: Chain, link: Link | None) -> None:
+        self._chain, self.link = chain, link
+
+    def insert(self, values: Any) -> None:
+        array = converted(values, self._chain.dtype, self._chain._title)
+        self._chain._fix_length(array.size, "was given")
+        if self.link:
+            self.link.values.writable(keep=False).reshape(array.shape)[...] = array
+
+    def copy(self, out: Array | None = None) -> Any:
+        """Return what is at the seam. With no peer, `out` is returned as it is."""
+        if self.link is None:
+            return out
+        values = self.link.values.array
+        return values.copy() if out is None else copy_into(out, values, self._chain._title)
+
+
+class Chain(Linked):
+    """`up` faces the rank before this one, and `down` the rank after it."""
+
+    def __init__(self, seat: Seat, planned: PlannedBoundary) -> None:
+        super().__init__(seat, planned)
+        declared, route = planned.declared, planned.routes[seat.key.group, seat.module, seat.module]
+        sides = []
+        for side, rank in (("up", seat.rank - 1), ("down", seat.rank + 1)):
+            link = None
+            if declared.periodic or 0 <= rank < seat.size:
+                peer = Who(seat.module, rank % seat.size)
+                channel = open_channel(seat, self.name, route, peer, reverse=side == "down")
+                link = Link(
+                    peer, channel, self._kept(side, declared.length or 0), slice(None), True
+                )
+                self._links.append(link)
+            sides.append(Side(self, link))
+        self.up, self.down = sides
+        self._length = max([declared.length or 0, *(len(k.values.array) for k in self._links)])
+
+    def __repr__(self) -> str:
+        return f"<{self._title}: a chain, at {self._me}>"
+
+    @property
+    def points(self) -> range:
+        """The points of one seam. With no declared length, the first values inserted set it."""
+        return range(self._length)
+
+    def exchange(self, grid: Array, depth: int = 1) -> None:
+        """Send the first and last `depth` rows that this rank owns, and fill its ghost rows.
+
+        `grid` has `depth` ghost rows, then the rank's own rows, then `depth` more ghost rows.
+        """
+        self._check(grid, depth)
+        self._seat.ledger.check()
+        direct = grid.dtype == self.dtype and grid.flags.c_contiguous
+        seams = [
+            (link.channel, own, ghost)
+            for link, own, ghost in (
+                (self.up.link, grid[depth : 2 * depth], grid[:depth]),
+                (self.down.link, grid[-2 * depth : -depth], grid[-depth:]),
+            )
+            if link
+        ]
+        parcels = [
+            channel.send(own if direct else converted(own, self.dtype, self._title).copy())
+            for channel, own, _ in seams
+        ]
+        arrivals = [channel.expect(ghost if direct else None) for channel, _, ghost in seams]
+
+        def place() -> None:
+            for (channel, _, ghost), arrival in zip(seams, arrivals, strict=True):
+                if arrival.data is not ghost:
+                    values = np.frombuffer(arrival.data, self.dtype)
+                    if values.size != ghost.size:
+                        raise ValueError(
+                            f"{channel.peer} sent {values.size} values over {self._title}, but the"
+                            f" ghost rows of {self._me} hold {ghost.size}"
+                        )
+                    ghost[...] = converted(values, grid.dtype, "the grid").reshape(ghost.shape)
+
+        call = f"exchange on {self.name!r}"
+        Receipt(self._seat.ledger, call, arrivals, place).wait()
+        for (channel, _, _), parcel in zip(seams, parcels, strict=True):
+            if parcel:
+                channel.wait_delivered(parcel, call)
+
+    def _check(self, grid: Any, depth: Any) -> None:
+        if not isinstance(grid, np.ndarray) or not grid.ndim or not grid.flags.writeable:
+            raise TypeError("exchange needs a NumPy array that it can write, with rows on axis 0")
+        if depth < 1:
+            raise ValueError(f"the depth of an exchange must be at least 1, not {depth}")
+        if self._links and len(grid) < 3 * depth:
+            raise ValueError(
+                f"an exchange of depth {depth} needs {3 * depth} rows or more ({depth} of its own"
+                f" between the ghost rows), but {self._me} has {len(grid)}. Use fewer ranks."
+            )
+        if (length := self._planned.declared.length) and grid[0].size != length:
+            raise ValueError(f"{self._title} has length {length}, but a row has {grid[0].size}")
+
+    def _fix_length(self, length: int, verb: str) -> None:
+        if length != self._length:
+            if self._length:
+                raise ValueError(
+                    f"{self._title} has {self._length} points at each seam, but {self._me} {verb}"
+                    f" {length} values"
+                )
+            self._length = length
+            for link in self._links:
+                link.values.array = np.zeros(length, self.dtype)
+
+    def _follows(self, source: Who, target: Who) -> bool:
+        return True
+
+    def _outgoing(self, link: Link) -> Array:
+        if not self._length:
+            raise ValueError(f"{self._title} has no length yet. Insert values before sending.")
+        return link.values.array
+
+    def _misfit(self, link: Link, values: Array) -> None:
+        self._fix_length(values.size, f"was sent, by {link.peer},")

@@ -1,0 +1,201 @@
+"""One launch on one rank: forming the ring, running the user's code, and draining."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+import time
+from contextlib import ExitStack
+from types import FrameType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from mpi4py import MPI
+
+from diel_ipy.engine import stacks
+from diel_ipy.engine.counters import Counters
+from diel_ipy.engine.diel import Diel
+from diel_ipy.engine.entry import Entry
+from diel_ipy.engine.seat import Seat
+from diel_ipy.engine.surroundings import end_children
+from diel_ipy.engine.threads import UserThreads
+from diel_ipy.executive import messages as m
+from diel_ipy.executive.facts import Block, Failure, Place, Unreceived
+from diel_ipy.executive.ring import expected_by
+from diel_ipy.serialise import Packed, Serialiser
+from diel_ipy.transport.book import Book
+from diel_ipy.transport.drain import close, drain
+from diel_ipy.transport.handles import point_at
+from diel_ipy.transport.ledger import Cancelled, Ledger
+from diel_ipy.transport.polling import wait_for
+from diel_ipy.transport.post import JOIN
+from diel_ipy.transport.requests import Request
+from diel_ipy.transport.world import WORLD
+
+if TYPE_CHECKING:
+    from diel_ipy.engine.worker_loop import WorkerLoop
+
+_abandoned: list[Ledger] = []
+"""Launches that MPI may still write for. Their buffers and communicators are kept for good."""
+
+
+class Launch:
+    def __init__(self, worker: WorkerLoop, order: m.Launch) -> None:
+        self._worker, self._order, self.key = worker, order, order.key
+        plan, options, groups = worker.runs[order.key.run]
+        self._group = groups[order.key.group]
+        module = plan.groups[order.key.group].modules[order.key.position]
+        self._main = ModuleType("__main__")
+        serialiser = Serialiser(module, vars(self._main))
+        self.ledger = Ledger(serialiser, worker.uplink.bell.sleep, options.strict_sends)
+        self.ledger.wire = wire = worker.side.wire_for(order, plan)
+        self.counters = Counters(self.ledger, worker.side.lock, order.paused)
+        self.threads = UserThreads()
+        self.stamps: list[float] = []
+        rank = order.ring.index(worker.site.addresses[worker.site.rank])
+        self._seat = Seat(
+            *(order.key, module, rank, len(order.ring), plan, options, order.bindings),
+            *(serialiser, self.ledger, self.counters, worker.uplink, wire),
+        )
+        self._frames: list[FrameType] = []
+
+    def run(self) -> None:
+        worker, ledger, seat = self._worker, self.ledger, self._seat
+        worker.surroundings.enter(self.key.run, seat.options)
+        worker.outputs.begin(self.key, seat.rank)
+        worker.side.watch(self)
+        self._form_ring()
+        diel = Diel(seat, WORLD)
+        result, failure, stack = self._run_users_code(diel)
+        worker.side.watch(None)
+        worker.interrupter.stand_down()
+        try:
+            blocks = self._last_blocks(diel)
+        except Exception as error:
+            blocks, result, failure = {}, None, failure or stacks.failure(error)
+        if result is None:
+            end_children()
+        doubt = ledger.uncounted if result is None else ""
+        ledger.unsafe = ledger.unsafe or doubt or self.threads.left_running()
+        ledger.finish()
+        worker.outputs.end()
+        tally, activity, closed = ledger.tally(), ledger.activity(), None
+        if seat.size == 1:
+            me = self._order.ring[0]
+            closed = self._close(m.Close(expected_by({me: tally}).get(me, {}), not result, False))
+        told = tally if seat.size > 1 or seat.wire else None
+        outcome = (result, failure, stack, ledger.stopped_in, told, activity, blocks)
+        worker.uplink.send(
+            m.Finished(self.key, tuple(self.stamps), *outcome, ledger.unsafe, closed)
+        )
+        del result, outcome, blocks
+        if closed is None:
+            order = worker.uplink.command(m.Close, heavy=self._is_sending)
+            worker.uplink.send(self._close(order))
+        del vars(builtins)["diel"]
+        sys.modules["__main__"] = ModuleType("__main__")
+        vars(self._main).clear()
+
+    def _form_ring(self) -> None:
+        """Take the ring from Accumulating, through Starting, to the end of RingInit."""
+        site, seat, ring = self._worker.site, self._seat, self._order.ring
+        if seat.size == 1:
+            self.stamps.append(time.time())
+            raw: Any = MPI.COMM_SELF.Dup()
+        else:
+            master, *others = ranks = [site.rank_of(worker) for worker in ring]
+            # MPI's own call would burn a core until the last rank came, so meet first.
+            if seat.rank:
+                site.post.Send(b"", master, JOIN)
+            for rank in [master] if seat.rank else others:
+                wait_for(site.post.Irecv(bytearray(), rank, JOIN).Test)
+            for rank in () if seat.rank else others:
+                site.post.Send(b"", rank, JOIN)
+            self.stamps.append(time.time())
+            whole = site.post.Get_group()
+            group = whole.Incl(ranks)
+            raw = site.wire.Create_group(group)
+            group.Free()
+            whole.Free()
+        self.stamps.append(time.time())
+        Request.current_ledger = self.ledger
+        book = Book("ring", raw, seat.module, list(range(seat.size)), list(ring))
+        WORLD.open(self.ledger, book)  # this is collective, and so tests the ring
+
+    def _run_users_code(
+        self, diel: Diel
+    ) -> tuple[Packed | None, Failure | None, tuple[Place, ...]]:
+        entry = Entry(diel, self._group, self._main)
+        vars(builtins)["diel"] = diel
+        try:
+            with ExitStack() as exits:
+                exits.callback(_close_figures)
+                entry.load(self._order.gpus, exits)
+                self.stamps.append(time.time())
+                self.ledger.check()
+                self.stamps.append(time.time())
+                try:
+                    value = entry.call(self._worker.outputs.stderr_tail)
+                except SystemExit as exit:
+                    if exit.code not in (0, None):
+                        raise
+                    value = None
+                self.threads.join(self.ledger)
+                _show_figures()
+                self._frames = entry.frames
+                return self._packed(value), None, ()
+        except BaseException as error:
+            frames = stacks.frames_of(error)
+            self._frames = [frame for frame, _ in frames]
+            if isinstance(error, Cancelled) or _follows_a_stop(error, self.ledger):
+                return None, None, stacks.places(frames)
+            return None, stacks.failure(error), ()
+
+    def _packed(self, value: Any) -> Packed:
+        try:
+            return self._seat.serialiser.pack(value)
+        except Exception as error:
+            raise TypeError(f"the module's result cannot be pickled: {error}") from None
+
+    def _last_blocks(self, diel: Diel) -> dict[str, Block]:
+        shown = self.counters.by_name.values()
+        return {name: f.block(None) for name, f in diel._fields.items() if f._counter in shown}
+
+    def _is_sending(self) -> bool:
+        self.ledger.settle()
+        return bool(self.ledger.pending)
+
+    def _close(self, order: m.Close) -> m.Closed:
+        ledger, unreceived = self.ledger, tuple[Unreceived, ...]()
+        variables = stacks.variables(self._frames, ledger.serialiser) if order.failed else None
+        self._frames = []
+        known = order.unsafe or ledger.unsafe
+        if not known:
+            ledger.unsafe = ledger.uncounted if order.failed else ""
+            if not ledger.unsafe:
+                unreceived = drain(ledger, order.expected)
+                close(ledger)
+        if known or ledger.unsafe:
+            _abandoned.append(ledger)
+        point_at(WORLD, MPI.COMM_NULL)
+        return m.Closed(self.key, unreceived, variables, "" if known else ledger.unsafe)
+
+
+def _follows_a_stop(error: BaseException, ledger: Ledger) -> bool:
+    """Whether `error` is only what the user's code made of being stopped."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, Cancelled):
+        cause = cause.__context__
+    killed_child = type(error).__name__ in ("CalledProcessError", "BrokenProcessPool")
+    return cause is not None or (ledger.cancelled and killed_child)
+
+
+def _show_figures() -> None:
+    """Like a notebook's cell, a module shows the figures that it leaves open."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot and pyplot.get_fignums() and "inline" in pyplot.get_backend():
+        pyplot.show()
+
+
+def _close_figures() -> None:
+    if (pyplot := sys.modules.get("matplotlib.pyplot")) and pyplot.get_fignums():
+        pyplot.close("all")

@@ -1,0 +1,146 @@
+"""A rank's links over one boundary: opening their channels, and receiving on several at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from diel_ipy.engine.seat import Seat
+from diel_ipy.executive.facts import Need, Wait
+from diel_ipy.executive.messages import Fetch, Put
+from diel_ipy.transport.channel import Arrival, Channel, DirectChannel
+from diel_ipy.transport.ledger import Ledger
+from diel_ipy.transport.polling import HEAVY
+from diel_ipy.transport.wire import Parcel
+from diel_ipy.workflow import Who
+from diel_ipy.workflow.plan import Route
+
+
+class MailChannel:
+    """To and from a module that never holds workers when this one does: by way of the executive."""
+
+    def __init__(self, seat: Seat, boundary: str, peer: Who) -> None:
+        self._seat, self.peer = seat, str(peer)
+        own = str(Who(seat.module, seat.rank))
+        self._out = (boundary, seat.key.member, own, self.peer)
+        self._in = (boundary, seat.key.member, self.peer, own)
+        self._heard = seat.ledger.heard.setdefault((peer.module, peer.rank or 0), [0, 0])
+        self._tickets: dict[Arrival, int] = {}
+
+    def send(self, values: Any, sync: bool = False) -> None:
+        seat = self._seat
+        seat.uplink.send(Put(seat.key.run, self._out, (), seat.serialiser.pack(values), mail=True))
+
+    def wait_delivered(self, parcel: Parcel, call: str) -> None:
+        raise AssertionError("a mail channel returns no parcel")
+
+    def expect(self, into: Any) -> Arrival:
+        arrival, uplink = Arrival(self, into), self._seat.uplink
+        ticket = self._tickets[arrival] = uplink.new_ticket()
+        uplink.send(Fetch(self._seat.key.run, ticket, ("=",) * 4, self._in, True, False, mail=True))
+        return arrival
+
+    def arrived(self, arrival: Arrival) -> bool:
+        if arrival.data is None and (reply := self._seat.uplink.reply(self._tickets[arrival])):
+            del self._tickets[arrival]
+            arrival.data = self._seat.serialiser.unpack(reply.found[0])
+            self._heard[0] += 1
+            self._heard[1] += arrival.data.nbytes
+        return arrival.data is not None
+
+    def need(self, arrival: Arrival) -> Need | None:
+        return Need("reply", number=self._tickets[arrival], call="mail")
+
+
+def open_channel(
+    seat: Seat, boundary: str, route: Route, peer: Who, reverse: bool = False
+) -> Channel:
+    if not route.direct:
+        return MailChannel(seat, boundary, peer)
+    assert seat.wire is not None and peer.rank is not None
+    out, back = (seat.wire.first_tag + n for n in (route.channel_out, route.channel_in))
+    tags, where = (back, out) if reverse else (out, back), (peer.module, peer.rank)
+    return DirectChannel(
+        seat.ledger, seat.wire, lambda: seat.bindings[route.group], where, tags, route.concurrent
+    )
+
+
+class Receipt:
+    """Messages that a rank expects. `test` or `wait` puts them in place, once all have come."""
+
+    def __init__(
+        self, ledger: Ledger, call: str, arrivals: Sequence[Arrival], place: Callable[[], None]
+    ) -> None:
+        self._ledger, self._call, self._place = ledger, call, place
+        self._missing = list(arrivals)
+        self._heavy = any(a.into is None or a.into.nbytes >= HEAVY for a in arrivals)
+        self._placed = False
+
+    def test(self) -> bool:
+        """Return whether the values have arrived and are in the boundary."""
+        self._ledger.check()
+        if (self.poll() or self.poll()) and not self._placed:
+            self._placed = True
+            self._place()
+        return self._placed
+
+    def wait(self) -> None:
+        self._ledger.until(self.poll, self._describe, self._heavy)
+        if not self._placed:
+            self._placed = True
+            self._place()
+
+    def poll(self) -> bool:
+        missing = self._missing
+        for arrival in missing[:]:
+            if arrival.channel.arrived(arrival):
+                missing.remove(arrival)
+        if not missing:
+            self._ledger.unposted.pop(self, None)
+        return not missing
+
+    def posted(self) -> None:
+        return None
+
+    def abandon(self) -> bool:
+        self._ledger.unposted.pop(self, None)
+        return True
+
+    def _describe(self) -> Wait:
+        needs = [arrival.channel.need(arrival) for arrival in self._missing]
+        peers = ", ".join(dict.fromkeys(arrival.channel.peer for arrival in self._missing))
+        wanted = tuple(need for need in needs if need)
+        return Wait(f"{self._call} from {peers}", wanted, every=True, certain=bool(wanted))
+
+
+def converted(values: Any, dtype: np.dtype[Any], holder: str) -> np.ndarray[Any, Any]:
+    """Return `values` as `dtype`. Floats may lose digits, and nothing else may change."""
+    array = np.asarray(values)
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{holder} holds {dtype} numbers, and cannot take {array.dtype} values")
+    real = array.real if dtype.kind != "c" else array
+    with np.errstate(all="ignore"):
+        result = real.astype(dtype)
+        if array.dtype.kind in "fc" and dtype.kind in "fc":
+            kept = (np.isfinite(result) == np.isfinite(array)) & ((real == array) | np.isnan(real))
+        else:
+            kept = (result == array) & (result.real.astype(array.dtype) == array)
+    if not kept.all():
+        raise ValueError(
+            f"{holder} holds {dtype}, which would change the value {array[~kept].flat[0]}."
+            " Declare the boundary with a dtype that fits, or round the values first."
+        )
+    return result
+
+
+def copy_into(out: Any, values: np.ndarray[Any, Any], holder: str) -> Any:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not a {type(out).__name__}")
+    if out.size != values.size:
+        raise ValueError(f"{holder} has {values.size} values here, but out has {out.size}")
+    out[...] = converted(values, out.dtype, "the array given as out").reshape(out.shape)
+    return out

@@ -1,0 +1,81 @@
+"""Modules that are not Python: a program, or a function in a compiled shared library."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import os
+import re
+import shlex
+import signal
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mpi4py import MPI
+
+from diel_ipy.engine.diel import Diel
+from diel_ipy.workflow import Module
+from diel_ipy.workflow.settings import LAUNCH_WORDS, PLACEHOLDER
+
+
+class ProgramError(Exception):
+    """A program, or a compiled function, could not be run or ended badly."""
+
+
+def run_command(module: Module, diel: Diel, home: str, stderr_tail: Callable[[], str]) -> None:
+    program, *arguments = (_filled(word, diel) for word in (*(module.command or ()), *diel.args))
+    words = [_located(program, home) if os.sep in program else program, *arguments]
+    source = _located(_filled(module.stdin, diel), home) if module.stdin else os.devnull
+    try:
+        with open(source, "rb") as stdin:
+            status = subprocess.call(words, stdin=stdin)
+    except OSError as error:
+        raise ProgramError(f"cannot use {error.filename!r}: {error.strerror}") from None
+    diel._ledger.check()
+    if status:
+        how = f"exited with status {status}"
+        if status < 0:
+            how = f"was ended by a signal ({signal.strsignal(-status)})"
+        tail = "".join(f"\n  {line}" for line in stderr_tail().splitlines())
+        ending = f" The end of its stderr:{tail}" if tail else ""
+        raise ProgramError(f"`{shlex.join([program, *arguments])}` {how}.{ending}")
+
+
+def call_library(module: Module, diel: Diel, home: str) -> None:
+    """Call `int symbol(int argc, char **argv, MPI_Comm comm)`, which returns 0 for success."""
+    assert module.library is not None and module.symbol is not None
+    beside = Path(home, module.library)
+    try:
+        library = ctypes.CDLL(str(beside) if beside.exists() else module.library)
+    except OSError as error:
+        raise ProgramError(f"cannot load the library: {error}") from None
+    try:
+        if not hasattr(library, module.symbol):
+            raise ProgramError(f"{module.library} has no function {module.symbol!r}")
+        words = [os.fsencode(_filled(word, diel)) for word in (module.symbol, *diel.args)]
+        handle = ctypes.c_int if MPI._sizeof(MPI.Comm) == 4 else ctypes.c_void_p
+        argv = (ctypes.c_char_p * (len(words) + 1))(*words, None)
+        status = library[module.symbol](len(words), argv, handle(diel.comm.handle))
+    finally:
+        _ctypes.dlclose(library._handle)  # so that its globals, or an old build, do not stay
+    if status:
+        raise ProgramError(f"{module.symbol} in {module.library} returned {status}")
+
+
+def _filled(word: Any, diel: Diel) -> str:
+    def fill(match: re.Match[str]) -> str:
+        escaped, name, spec = match.groups()
+        if escaped:
+            return f"{{{escaped}}}"
+        own = name in LAUNCH_WORDS and name not in diel.settings
+        return format(getattr(diel, name) if own else diel.settings[name], (spec or ":")[1:])
+
+    return PLACEHOLDER.sub(fill, str(word))
+
+
+def _located(path: str, home: str) -> str:
+    """Look in the rank's own folder, and then in the caller's."""
+    path = os.path.expanduser(path)
+    return path if os.path.exists(path) else os.path.join(home, path)

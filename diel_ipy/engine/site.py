@@ -1,0 +1,76 @@
+"""One rank's view of its site: one MPI world, with the executive on rank 0."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+import psutil
+from mpi4py import MPI
+
+from diel_ipy.engine.traces import Pilot, trace
+from diel_ipy.executive.facts import Address
+from diel_ipy.transport.bell import Bell
+from diel_ipy.transport.native import WHOLE_WORLD
+from diel_ipy.transport.post import MAIN
+
+RECENT = 0.0001
+"""A rank that was sent a message this recently is still polling, and need not be rung."""
+
+_LAUNCHER_VARIABLE = re.compile(r"PMIX?_|IPP_|HYDRA_|HYDI_|MPIEXEC_|MPI_LOCAL|OMPI_COMM_|PRTE_")
+
+
+class Site:
+    """All ranks make this together. Without a `folder`, each host gets a temporary one."""
+
+    def __init__(self, name: str, folder: Path | None) -> None:
+        self.post, self.wire = WHOLE_WORLD.Dup(), WHOLE_WORLD.Dup()
+        self.rank, self.size = self.post.rank, self.post.size
+        self.addresses: list[Address] = [(name, rank - 1) for rank in range(self.size)]
+        host = self.post.Split_type(MPI.COMM_TYPE_SHARED)
+        assert isinstance(host, MPI.Intracomm)
+        self._owns_folder = folder is None and host.rank == 0
+        made = Path(tempfile.mkdtemp(prefix="diel-")) if self._owns_folder else None
+        self.folder: Path = folder or host.bcast(made)
+        self.neighbours: set[int] = set(host.allgather(self.rank))
+        """The ranks on this host, whose bells can be rung."""
+        host.Free()
+        self.pilots: list[Pilot] = self.post.allgather(Pilot(socket.gethostname(), os.getpid()))
+        _unlink_shared_memory()
+        _forget_launcher()
+
+    @staticmethod
+    def rank_of(worker: Address) -> int:
+        return worker[1] + 1
+
+    def bell(self, rank: int, lane: int) -> Bell | None:
+        return self.own_bell(lane, rank) if rank in self.neighbours else None
+
+    def own_bell(self, lane: int, rank: int | None = None) -> Bell:
+        kind = "bell" if lane == MAIN else "side-bell"
+        return Bell(trace(self.folder, self.rank if rank is None else rank, kind))
+
+    def leave(self) -> None:
+        if self._owns_folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _unlink_shared_memory() -> None:
+    """Every rank has mapped MPICH's segment by now. Its name would outlive a killed rank."""
+    process = psutil.Process()
+    for mapped in process.memory_maps() if hasattr(process, "memory_maps") else ():
+        if mapped.path.startswith("/dev/shm/mpich_"):
+            Path(mapped.path).unlink(missing_ok=True)
+
+
+def _forget_launcher() -> None:
+    """A child program that saw these would take itself for a rank of this world."""
+    with contextlib.suppress(KeyError, OSError):
+        os.set_inheritable(int(os.environ["PMI_FD"]), False)
+    for name in [name for name in os.environ if _LAUNCHER_VARIABLE.match(name)]:
+        del os.environ[name]

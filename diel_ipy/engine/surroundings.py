@@ -1,0 +1,143 @@
+"""The state of a worker's process that users' code can change, and putting it back."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import ctypes
+import logging
+import os
+import random
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import psutil
+
+from diel_ipy.engine import numba_cache
+from diel_ipy.engine.imports import LocalImports
+from diel_ipy.workflow.job import THREAD_VARIABLES, Options
+
+_BECOME_SUBREAPER = 36
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM, signal.SIGCHLD, signal.SIGPIPE)
+
+
+class Surroundings:
+    def __init__(self, folder: Path) -> None:
+        self._imports = LocalImports(
+            {
+                "numba.core.dispatcher": partial(numba_cache.install, folder),
+                "numpy": self._note_numpy,
+                "matplotlib": self._note_matplotlib,
+            }
+        )
+        self._environment = dict(os.environ)
+        self._builtins = dict(vars(builtins))
+        self._handlers = {number: signal.getsignal(number) for number in _SIGNALS}
+        self._recursion_limit = sys.getrecursionlimit()
+        self._filters = list(warnings.filters)
+        self._numpy: Any = None
+        self._style: dict[str, Any] | None = None
+        self._for_run: dict[str, str] = {}
+        self._raw_environment: dict[Any, Any] = {}
+        self.run: int | None = None
+        if "numpy" in sys.modules:
+            self._note_numpy(sys.modules["numpy"])
+        if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+            prctl(_BECOME_SUBREAPER, 1, 0, 0, 0)  # so that a child's orphans stay in sight
+        with contextlib.suppress(OSError):  # when memory runs out, better a worker than the kernel
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
+    def enter(self, run: int, options: Options) -> None:
+        """Prepare for a launch of `run`, after clearing away any other."""
+        if run != self.run:
+            self.leave()
+            self.run = run
+            wanted = {**self._environment, **options.environment}
+            self._for_run = {name: value for name, value in wanted.items() if value is not None}
+            self._raw_environment = {}
+            self._imports.look_afresh(options.path)
+        raw = os.environ._data  # type: ignore[attr-defined]  # far quicker to compare
+        if raw != self._raw_environment:
+            _set_environment(self._for_run)
+            self._raw_environment = dict(raw)
+        sys.path[:] = options.path
+
+    def leave(self) -> None:
+        if self.run is None:
+            return
+        self.run = None
+        end_children()
+        os.chdir("/")
+        self._imports.forget()
+        for name in vars(builtins).keys() - self._builtins.keys():
+            delattr(builtins, name)
+        vars(builtins).update(self._builtins)
+        signal.alarm(0)
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        sys.setrecursionlimit(self._recursion_limit)
+        warnings.resetwarnings()
+        warnings.filters[:] = self._filters  # type: ignore[index]
+        logging.root.handlers.clear()
+        logging.root.setLevel(logging.WARNING)
+        random.seed()
+        self._reset_libraries()
+
+    def _note_numpy(self, numpy: ModuleType) -> None:
+        self._numpy = numpy.geterr(), numpy.get_printoptions()
+
+    def _note_matplotlib(self, matplotlib: ModuleType) -> None:
+        self._style = {k: v for k, v in dict.items(matplotlib.rcParams) if k != "backend"}
+
+    def _reset_libraries(self) -> None:
+        if self._numpy:
+            errors, printing = self._numpy
+            sys.modules["numpy"].seterr(**errors)
+            if sys.modules["numpy"].get_printoptions() != printing:
+                sys.modules["numpy"].set_printoptions(**printing)
+        if generator := sys.modules.get("numpy.random"):
+            generator.seed(random.getrandbits(32))
+        if self._style:
+            dict.update(sys.modules["matplotlib"].rcParams, self._style)
+
+
+def _set_environment(wanted: dict[str, str]) -> None:
+    present = dict(os.environ)
+    for name in present.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted.items() - present.items())
+
+
+@contextlib.contextmanager
+def using_threads(threads: int) -> Iterator[None]:
+    """Let BLAS and OpenMP use this many threads, in this process and in its children."""
+    from threadpoolctl import threadpool_limits
+
+    usual = os.environ.get("OMP_NUM_THREADS", "")
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
+    threadpool_limits(threads)
+    try:
+        yield
+    finally:
+        threadpool_limits(int(usual) if usual.isdigit() else 1)  # also those loaded meanwhile
+
+
+def end_children() -> None:
+    """Kill the programs that users' code has started."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if "resource_tracker" not in " ".join(child.cmdline()):  # multiprocessing keeps one
+                child.kill()
+                if threading.current_thread() is threading.main_thread():
+                    child.wait(1)

@@ -1,0 +1,47 @@
+"""The threads that a launch's code starts."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+
+from diel_ipy.executive.facts import Wait
+from diel_ipy.serialise.origins import is_installed
+from diel_ipy.transport.ledger import Ledger
+
+
+class UserThreads:
+    def __init__(self) -> None:
+        self._before = threading.enumerate()
+
+    def at_work(self) -> list[threading.Thread]:
+        """Return the new threads that run the user's code, or will: not a library's idle ones."""
+        new = [thread for thread in threading.enumerate() if thread not in self._before]
+        frames = sys._current_frames() if new else {}
+        return [
+            thread
+            for thread in new
+            if isinstance(thread, threading.Timer)
+            or (thread.ident in frames and _runs_users_code(thread, frames))
+        ]
+
+    def join(self, ledger: Ledger) -> None:
+        """Wait, as Python does at exit, for those that are not daemons."""
+        ledger.until(
+            lambda: all(thread.daemon for thread in self.at_work()),
+            lambda: Wait("the end of its own threads", certain=False),
+            cancellable=any(not thread.daemon for thread in self.at_work()),
+        )
+
+    def left_running(self) -> str:
+        for thread in self.at_work():
+            thread.join(0.02)  # one that waited in our code has just been cancelled
+        return "a module left a thread running" if self.at_work() else ""
+
+
+def _runs_users_code(thread: threading.Thread, frames: dict) -> bool:  # type: ignore[type-arg]
+    codes = [frame.f_code for frame, _ in traceback.walk_stack(frames[thread.ident])]
+    if any(not is_installed(code.co_filename) or "diel_ipy" in code.co_filename for code in codes):
+        return True
+    return all(code.co_filename == threading.__file__ for code in codes)  # it is just starting

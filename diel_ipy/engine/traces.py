@@ -1,0 +1,53 @@
+"""The files that a rank keeps in the site's folder, which tell of it when it no longer can."""
+
+from __future__ import annotations
+
+import re
+import signal
+import struct
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from diel_ipy.executive.facts import Place
+
+STREAMS = {"stdout": 1, "stderr": 2}
+SENT = struct.Struct("q")
+"""A stream's file begins with the offset up to which it has been passed on."""
+DUMP_SIGNAL = signal.SIGUSR2
+"""Makes a rank write its stack, even from C code that holds the GIL."""
+
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+
+
+class Pilot(NamedTuple):
+    """What a rank reports of itself when it starts."""
+
+    host: str
+    pid: int
+
+
+def trace(folder: Path, rank: int, kind: str) -> Path:
+    return folder / f"rank-{rank}.{kind}"
+
+
+def unsent(folder: Path, rank: int, stream: str, most: int = 20_000) -> str:
+    """Return the end of what a rank printed and did not live to pass on."""
+    try:
+        with trace(folder, rank, stream).open("rb") as file:
+            (sent,) = SENT.unpack(file.read(SENT.size))
+            file.seek(max(sent, file.seek(0, 2) - most))
+            return file.read().decode(errors="replace")
+    except (OSError, struct.error):
+        return ""
+
+
+def dumped_stack(folder: Path, rank: int) -> tuple[Place, ...]:
+    """Return the stack that a rank wrote when it crashed or was signalled, outermost first."""
+    try:
+        text = trace(folder, rank, "stack").read_text(errors="replace")
+    except OSError:
+        return ()
+    frames = _FRAME.findall(text.rpartition("Stack (most recent call first)")[2])
+    users = takewhile(lambda frame: frame[2] not in ("call_user", "serve"), frames)
+    return tuple(Place(file, int(line), function, "") for file, line, function in users)[::-1]

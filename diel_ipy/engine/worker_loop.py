@@ -1,0 +1,67 @@
+"""A worker's main loop: it takes launches from the executive, one at a time."""
+
+from __future__ import annotations
+
+import faulthandler
+import sys
+from typing import NamedTuple
+
+from mpi4py import MPI
+
+from diel_ipy.engine.interrupt import Interrupter
+from diel_ipy.engine.launch import Launch
+from diel_ipy.engine.output import Outputs
+from diel_ipy.engine.side_thread import SideThread
+from diel_ipy.engine.site import Site
+from diel_ipy.engine.surroundings import Surroundings
+from diel_ipy.engine.traces import DUMP_SIGNAL, trace
+from diel_ipy.engine.uplink import Uplink
+from diel_ipy.executive import messages as m
+from diel_ipy.transport import world
+from diel_ipy.workflow.job import Options, PackedGroup
+from diel_ipy.workflow.plan import Plan
+
+
+class KnownRun(NamedTuple):
+    plan: Plan
+    options: Options
+    groups: dict[int, PackedGroup]
+
+
+class WorkerLoop:
+    """Making one takes over the process: its streams, signals, imports and `mpi4py.MPI`."""
+
+    def __init__(self, site: Site) -> None:
+        self.site, self.uplink = site, Uplink(site)
+        self.runs: dict[int, KnownRun] = {}
+        self.outputs = Outputs(site, self.uplink)
+        self.interrupter = Interrupter()
+        self.surroundings = Surroundings(site.folder)
+        self._stack_file = trace(site.folder, site.rank, "stack").open("w")
+        faulthandler.enable(self._stack_file, all_threads=False)
+        faulthandler.register(DUMP_SIGNAL, self._stack_file, all_threads=False)
+        world.install()
+        sys.setswitchinterval(0.0002)  # the side thread needs the GIL briefly, but often
+        self.side = SideThread(self)
+
+    def serve(self) -> None:
+        """Run until the executive says `Quit`."""
+        while not isinstance(order := self.uplink.command(), m.Quit):
+            if isinstance(order, m.Forget):
+                self._forget(order.run)
+                continue
+            if order.run:
+                self.runs[order.key.run] = KnownRun(order.run[0], order.run[1], {})
+            if order.group:
+                self.runs[order.key.run].groups[order.key.group] = order.group
+            Launch(self, order).run()
+            del order
+        self.side.quit()
+
+    def _forget(self, run: int) -> None:
+        del self.runs[run]
+        if self.surroundings.run == run:
+            self.surroundings.leave()
+            self.interrupter.install()
+            while stray := MPI.COMM_SELF.Improbe(status=(status := MPI.Status())):
+                stray.Recv(bytearray(status.Get_count()))

@@ -1,0 +1,174 @@
+"""The records that messages are made of."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from diel_ipy.serialise import Packed
+
+Address = tuple[str, int]
+"""A worker: its site, and its number there."""
+
+ANY_TAG = -1
+WIRE = "wire"
+"""The name of the book that counts messages over boundaries."""
+
+
+class LaunchKey(NamedTuple):
+    run: int
+    group: int
+    member: int
+    iteration: int
+    position: int
+
+
+class Binding(NamedTuple):
+    """Where a group's member is. What is derived from it is stale once `epoch` changes."""
+
+    epoch: int
+    workers: tuple[Address, ...]
+
+
+class Place(NamedTuple):
+    """One frame of a user's stack."""
+
+    filename: str
+    line: int
+    function: str
+    text: str
+
+
+class Failure(NamedTuple):
+    """An exception, as text. `cause` is the one that it was raised from or while handling."""
+
+    kind: str
+    message: str
+    stack: tuple[Place, ...]
+    cause: Failure | None = None
+
+
+Counts = dict[tuple[str, Address, int], int]
+"""Numbers of messages, by the name of their communicator's book, the peer, and the tag."""
+
+
+class Tally(NamedTuple):
+    """All that one rank has sent and received."""
+
+    sent: Counts
+    received: Counts
+    started: dict[str, int]
+    """How many nonblocking collectives it has started, by book."""
+    order: dict[str, int]
+    """A checksum of which they were."""
+
+
+class Need(NamedTuple):
+    """One thing that a rank waits for."""
+
+    kind: str
+    """"receive", "send", "collective" (a nonblocking one), or "reply" (from the executive)."""
+    book: str = ""
+    peers: tuple[Address, ...] = ()
+    number: int = ANY_TAG
+    """The tag, the count of the collective, or the ticket of the request."""
+    call: str = ""
+
+
+class Wait(NamedTuple):
+    """What a rank is blocked in."""
+
+    text: str
+    """For people: "recv from ring[1]"."""
+    needs: tuple[Need, ...] = ()
+    every: bool = False
+    """Whether it takes all of the needs, not just one, for the wait to end."""
+    certain: bool = True
+    """False if it may end regardless: it is timed or paused, or the user has other threads."""
+    collective: bool = False
+
+
+class Activity(NamedTuple):
+    """Where one rank's time and messages have gone, in one launch."""
+
+    seconds: float
+    waited: float
+    heard: dict[tuple[str, int], tuple[int, int]]
+    """The messages and bytes that came from each module and rank."""
+    spans: tuple[tuple[float, float, str], ...]
+    """Its longer waits since the last report: start, end and call."""
+
+
+class Block(NamedTuple):
+    """One rank's part of one frame."""
+
+    rank: int
+    offer: int
+    """Which of the rank's calls of `show` for this field it is, from 1."""
+    shape: tuple[int, ...]
+    at: tuple[int, ...] | None
+    values: Packed
+    """The array, thinned by `strides`."""
+    strides: tuple[int, ...]
+    numbers: dict[str, float]
+    history: dict[str, list[tuple[float, float]]]
+    """Earlier values of the numbers, each with its step."""
+
+
+class Unreceived(NamedTuple):
+    source: str
+    target: str
+    what: str
+    messages: int
+
+
+class StoredTuple(NamedTuple):
+    keys: tuple[Any, ...]
+    """For each field, the value that patterns are compared with, or an `Opaque`."""
+    types: tuple[str, ...]
+    """For each field, the names of its type and of its bases, each between spaces."""
+    fields: Packed
+
+
+class Opaque(NamedTuple):
+    """The key of a field that only a type or `...` can match, or of a long text, by its digest."""
+
+    preview: str
+    digest: bytes = b""
+    mark: Any = ...
+    """No pattern can hold this, so no tuple in a pattern equals an `Opaque`."""
+
+    def __repr__(self) -> str:
+        return self.preview
+
+
+class Pattern(NamedTuple):
+    shape: tuple[str, ...]
+    """For each field, "=" for a value, "" for anything, or the name of a type between spaces."""
+    values: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        values = iter(self.values)
+        fields = [
+            repr(next(values)) if part == "=" else part.strip().rpartition(".")[2] or "..."
+            for part in self.shape
+        ]
+        return f"({', '.join(fields)})"
+
+
+class Position(NamedTuple):
+    """Where one rank is."""
+
+    key: LaunchKey
+    rank: int
+    stack: tuple[Place, ...]
+    wait: Wait | None = None
+    finished: bool = False
+    remarks: tuple[str, ...] = ()
+    """What may explain the wait: messages that have arrived, or tuples that nearly match."""
+    waits_for: tuple[tuple[LaunchKey, int], ...] = ()
+
+
+class Deadlock(NamedTuple):
+    positions: tuple[Position, ...]
+    shortage: str = ""
+    """Which group cannot get workers, if that is part of it."""

@@ -1,0 +1,100 @@
+"""One launch's ring, and its way through DIRAC's states."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from diel_ipy.executive.facts import Address, Block, Counts, LaunchKey, Tally
+from diel_ipy.executive.messages import Close, Closed, Ended, Finished, Report
+
+STATES = (
+    "Empty",
+    "Accumulating",
+    "Starting",
+    "RingInit",
+    "Ready",
+    "Running",
+    "Done",
+    "Failed",
+    "Out",
+)
+_SEEN_BY_MASTER = STATES[2:6]
+
+
+class Ring:
+    def __init__(self, key: LaunchKey, workers: tuple[Address, ...], now: float) -> None:
+        self.key, self.workers = key, workers
+        self.states, self.times = ["Empty", "Accumulating"], [now, now]
+        self.finished: dict[Address, Finished] = {}
+        self.closed: dict[Address, Closed] = {}
+        self.failed = False
+        self.deadline: float | None = None
+        """When its ranks must have stopped and closed, once they have been told to stop."""
+        self.reports: dict[Address, Report] = {}
+        self.earlier_reports: dict[Address, Report] = {}
+        self.surveyed: set[Address] = set()
+        self.fields: dict[str, list[Block]] = {}
+        """The fields that it shows, with the first block of each rank until all have come."""
+
+    def running(self) -> list[Address]:
+        return [worker for worker in self.workers if worker not in self.finished]
+
+    def note_stamps(self, worker: Address, stamps: tuple[float, ...]) -> None:
+        """Enter the states that the master, which is the first worker, has seen so far."""
+        if worker == self.workers[0]:
+            known = len(self.states) - 2
+            for state, time in zip(_SEEN_BY_MASTER[known:], stamps[known:], strict=False):
+                self._enter(state, time)
+
+    def finish(self, worker: Address, message: Finished, now: float) -> bool:
+        """Note that a rank has left the user's code, and return whether all have."""
+        self.note_stamps(worker, message.stamps)
+        self.finished[worker] = message
+        self.failed |= message.result is None
+        if len(self.finished) < len(self.workers):
+            return False
+        self._enter("Failed" if self.failed else "Done", now)
+        return True
+
+    def unsafe(self) -> str:
+        """Return why the ring's communicators can never be freed, or ""."""
+        tallies = [message.tally for message in self.finished.values() if message.tally]
+        for book in {book for tally in tallies for book in tally.order}:
+            if len({tally.order[book] for tally in tallies if book in tally.order}) > 1:
+                return "the ranks did not all start the same nonblocking collectives"
+        return next((message.unsafe for message in self.finished.values() if message.unsafe), "")
+
+    def closings(self) -> dict[Address, Close]:
+        unsafe = bool(self.unsafe())
+        expected = expected_by({w: f.tally for w, f in self.finished.items() if f.tally})
+        return {w: Close(expected.get(w, {}), self.failed, unsafe) for w in self.workers}
+
+    def close(self, worker: Address, message: Closed) -> bool:
+        """Note that a rank has drained, and return whether all have."""
+        self.closed[worker] = message
+        return len(self.closed) == len(self.workers)
+
+    def out(self, now: float) -> Ended:
+        self._enter("Out", now)
+        ranks: list[Any] = [self.finished[worker] for worker in self.workers]
+        return Ended(
+            self.key,
+            tuple(self.states),
+            tuple(self.times),
+            None if self.failed else tuple([rank.result for rank in ranks]),
+            tuple([rank.activity for rank in ranks]),
+            tuple([self.closed[w].variables for w in self.workers]) if self.failed else None,
+        )
+
+    def _enter(self, state: str, time: float) -> None:
+        self.states.append(state)
+        self.times.append(max(time, self.times[-1]))  # hosts' clocks differ
+
+
+def expected_by(tallies: dict[Address, Tally]) -> dict[Address, Counts]:
+    """Turn what each rank has sent into what each must receive."""
+    expected: dict[Address, Counts] = {}
+    for source, tally in tallies.items():
+        for (book, target, tag), count in tally.sent.items():
+            expected.setdefault(target, {})[book, source, tag] = count
+    return expected

@@ -1,0 +1,154 @@
+"""Frames and pausing, both built on one agreement about a coming step.
+
+The executive proposes; each rank's side thread promises a count that the rank has not reached and
+will not pass undecided; the executive decides on the greatest. No rank waits for another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from diel_ipy.executive import messages as m
+from diel_ipy.executive.facts import Address, Block, LaunchKey
+from diel_ipy.executive.ring import Ring
+
+STEPS = "steps"
+
+
+def field_counter(name: str) -> str:
+    return f"show {name}"
+
+
+@dataclass
+class _Agreement:
+    ring: Ring
+    counter: str
+    action: tuple[Any, ...]
+    limits: dict[Address, int | None] = field(default_factory=dict)
+    decided: bool = False
+    blocks: dict[Address, Block | None] = field(default_factory=dict)
+
+    def takers(self) -> list[Address]:
+        return [worker for worker, limit in self.limits.items() if limit is not None]
+
+
+class Steering:
+    """The agreements of one run. `rings` gives its live rings, and `out` takes instructions."""
+
+    def __init__(self, rings: Callable[[], Iterable[Ring]], out: list[m.Instruction]) -> None:
+        self._rings, self._out = rings, out
+        self._agreements: dict[int, _Agreement] = {}
+        self._tickets = count()
+        self._wanted: dict[str, int | None] = {}
+        self._delivered: dict[str, tuple[LaunchKey, int, int | None]] = {}
+        self._queued: list[str] = []
+        self.paused = False
+
+    def agree(self, ring: Ring, counter: str, action: tuple[Any, ...], exact: bool = True) -> None:
+        """Have all ranks of `ring` take `action` at the same count of `counter`."""
+        if running := ring.running():
+            ticket = next(self._tickets)
+            self._agreements[ticket] = _Agreement(ring, counter, action)
+            self._out += [(w, m.Propose(ring.key, counter, ticket, exact)) for w in running]
+
+    def steer(self, action: str) -> None:
+        """Pause, step or resume. Each waits its turn until a pause before it has been decided."""
+        self._queued.append(action)
+        self._steer_queued()
+
+    def want(self, name: str, pixels: int | None) -> None:
+        earlier = self._wanted.get(name, 0)
+        self._wanted[name] = None if pixels is None or earlier is None else max(pixels, earlier)
+        self.ask_for_frames()
+
+    def ask_for_frames(self) -> None:
+        busy = {agreement.counter for agreement in self._agreements.values()}
+        for name, pixels in self._wanted.items():
+            rings = [r for r in self._rings() if name in r.fields and not r.finished]
+            if rings and field_counter(name) not in busy:
+                ring = min(rings, key=lambda ring: ring.key)
+                self.agree(ring, field_counter(name), ("frame", name, pixels), exact=False)
+
+    def offered(self, ring: Ring, message: m.Offered) -> None:
+        """The first offers need no agreement: together they are the first frame."""
+        if message.field not in ring.fields:
+            self._out.append((None, message._replace(block=None)))
+        blocks = ring.fields.setdefault(message.field, [])
+        blocks += [message.block] if message.block else []
+        if len(blocks) == len(ring.workers):
+            first = tuple(sorted(blocks, key=lambda block: block.rank))
+            self._out.append((None, m.Frame(ring.key, message.field, first, final=False)))
+            blocks.clear()
+            self.ask_for_frames()
+
+    def promise(self, worker: Address, message: m.Promise) -> None:
+        if agreement := self._agreements.get(message.ticket):
+            agreement.limits[worker] = message.limit
+            self._advance(message.ticket)
+
+    def captured(self, worker: Address, message: m.Captured) -> None:
+        if agreement := self._agreements.get(message.ticket):
+            agreement.blocks[worker] = message.block
+            self._advance(message.ticket)
+
+    def rank_finished(self, ring: Ring) -> None:
+        for ticket in [t for t, agreement in self._agreements.items() if agreement.ring is ring]:
+            agreement = self._agreements[ticket]
+            if agreement.action[0] == "frame":
+                del self._agreements[ticket]
+                self._decide(ticket, agreement, None)
+            else:
+                self._advance(ticket)
+
+    def ring_ended(self, ring: Ring) -> None:
+        """Pass on the blocks last offered, unless a stop caught the ranks at different steps."""
+        for name in ring.fields:
+            offers = (ring.finished[worker].blocks for worker in ring.workers)
+            blocks = tuple(offer[name] for offer in offers if name in offer)
+            if blocks and (not ring.failed or len({block.offer for block in blocks}) == 1):
+                self._out.append((None, m.Frame(ring.key, name, blocks, final=True)))
+
+    def _steer_queued(self) -> None:
+        while self._queued and all(a.counter != STEPS for a in self._agreements.values()):
+            action = self._queued.pop(0)
+            for ring in self._rings():
+                if self.paused and action != "pause":
+                    release = m.Release(ring.key, one_step=action == "step")
+                    self._out += [(worker, release) for worker in ring.running()]
+                elif not self.paused and action != "resume":
+                    self.agree(ring, STEPS, ("pause",))
+            self.paused = action != "resume"
+
+    def _advance(self, ticket: int) -> None:
+        agreement = self._agreements[ticket]
+        if not agreement.decided and all(w in agreement.limits for w in agreement.ring.running()):
+            agreement.decided = True
+            limits = [limit for limit in agreement.limits.values() if limit is not None]
+            self._decide(ticket, agreement, max(limits, default=None))
+        takers = agreement.takers() if agreement.action[0] == "frame" else []
+        if agreement.decided and len(agreement.blocks) >= len(takers):
+            del self._agreements[ticket]
+            if takers:
+                self._deliver(agreement)
+            self._steer_queued()
+
+    def _decide(self, ticket: int, agreement: _Agreement, at: int | None) -> None:
+        decision = m.Decide(agreement.ring.key, agreement.counter, ticket, at, agreement.action)
+        self._out += [(worker, decision) for worker in agreement.ring.running()]
+
+    def _deliver(self, agreement: _Agreement) -> None:
+        """Pass on a frame if it is whole and new. If not, it is still wanted at the next tick."""
+        _, name, pixels = agreement.action
+        blocks = [block for block in agreement.blocks.values() if block]
+        if len(blocks) < len(agreement.blocks) or len({block.offer for block in blocks}) > 1:
+            return
+        identity = (agreement.ring.key, blocks[0].offer, pixels)
+        if identity != self._delivered.get(name):
+            self._delivered[name] = identity
+            blocks.sort(key=lambda block: block.rank)
+            self._out.append((None, m.Frame(agreement.ring.key, name, tuple(blocks), final=False)))
+            if self._wanted.get(name) == pixels:
+                del self._wanted[name]

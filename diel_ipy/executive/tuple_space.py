@@ -1,0 +1,167 @@
+"""The tuple server: stored tuples, and the requests that wait for one.
+
+Patterns have few shapes, since they are written in code. For each shape in use there is an index
+from a pattern's values to the tuples that match, and to the requests that wait, both oldest first.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+from diel_ipy.executive.facts import Address, Opaque, Pattern, StoredTuple
+from diel_ipy.executive.messages import Fetch, Reply
+from diel_ipy.serialise import Packed, packed_size
+
+OVERHEAD = 600
+"""The bytes that keeping and indexing a tuple take, about, beside its fields."""
+
+_MAX_SHAPES = 64
+Key = tuple[Any, ...]
+Answer = tuple[Address, Reply]
+
+
+class Entry(NamedTuple):
+    stored: StoredTuple
+    owner: str
+    size: int
+
+
+class _Index:
+    def __init__(self, shape: tuple[str, ...]) -> None:
+        self._valued = [n for n, part in enumerate(shape) if part == "="]
+        self._typed = [(n, part) for n, part in enumerate(shape) if part not in ("", "=")]
+        self.tuples: dict[Key, OrderedDict[int, None]] = {}
+        self.waiters: dict[Key, OrderedDict[int, tuple[Address, Fetch]]] = {}
+
+    def key(self, stored: StoredTuple) -> Key | None:
+        """Return the values of the one pattern of this shape that matches, if there is one."""
+        for position, name in self._typed:
+            if name not in stored.types[position]:
+                return None
+        keys = stored.keys
+        return tuple([keys[position] for position in self._valued])
+
+
+def _add(table: dict[Key, OrderedDict[int, Any]], key: Key, number: int, value: Any) -> None:
+    if (queue := table.get(key)) is None:
+        queue = table[key] = OrderedDict()
+    queue[number] = value
+
+
+def _remove(table: dict[Key, OrderedDict[int, Any]], key: Key, number: int) -> None:
+    del (queue := table[key])[number]
+    if not queue:
+        del table[key]
+
+
+class TupleSpace:
+    def __init__(self) -> None:
+        self.entries: dict[int, Entry] = {}
+        self.size = 0
+        """The bytes that it takes."""
+        self.pending: dict[tuple[Address, int], tuple[int, Fetch]] = {}
+        """The requests that wait, by worker and ticket."""
+        self._indices: dict[int, dict[tuple[str, ...], _Index]] = defaultdict(dict)
+        self._numbers = count()
+
+    def put(self, stored: StoredTuple, owner: str) -> list[Answer]:
+        """Serve those who wait for `stored`, in the order they came; keep it if none takes it."""
+        indices = self._indices[len(stored.keys)].values()
+        matches = [(index, key) for index in indices if (key := index.key(stored)) is not None]
+        answers = []
+        while queues := [index.waiters[key] for index, key in matches if key in index.waiters]:
+            _, (worker, fetch) = min(next(iter(queue.items())) for queue in queues)
+            self.withdraw(worker, fetch.ticket)
+            answers.append((worker, Reply(fetch.ticket, [stored.fields])))
+            if fetch.take:
+                return answers
+        number, size = next(self._numbers), packed_size(stored.fields) + OVERHEAD
+        self.entries[number] = Entry(stored, owner, size)
+        self.size += size
+        for index, key in matches:
+            _add(index.tuples, key, number, None)
+        return answers
+
+    def fetch(self, worker: Address, fetch: Fetch) -> Reply | None:
+        """Answer a request, or keep it until a tuple matches."""
+        index = self._index(fetch.shape)
+        queue = index.tuples.get(fetch.values)
+        if queue is None and not fetch.all:
+            number = next(self._numbers)
+            _add(index.waiters, fetch.values, number, (worker, fetch))
+            self.pending[worker, fetch.ticket] = number, fetch
+            return None
+        numbers = list(islice(queue or (), None if fetch.all else 1))
+        get = self._take if fetch.take else self.entries.__getitem__
+        return Reply(fetch.ticket, [get(number).stored.fields for number in numbers])
+
+    def withdraw(self, worker: Address, ticket: int) -> bool:
+        """Forget a request, and return whether it was still waiting."""
+        if (found := self.pending.pop((worker, ticket), None)) is None:
+            return False
+        number, fetch = found
+        _remove(self._index(fetch.shape).waiters, fetch.values, number)
+        return True
+
+    def withdraw_all(self, worker: Address) -> None:
+        for owner, ticket in list(self.pending):
+            if owner == worker:
+                self.withdraw(owner, ticket)
+
+    def contents(self) -> list[Packed]:
+        return [entry.stored.fields for entry in self.entries.values()]
+
+    def sizes_by_owner(self) -> dict[str, int]:
+        sizes: dict[str, int] = defaultdict(int)
+        for entry in self.entries.values():
+            sizes[entry.owner] += entry.size
+        return dict(sizes)
+
+    def near_misses(self, pattern: Pattern, most: int = 3) -> list[str]:
+        """Describe the stored tuples that come closest to `pattern`."""
+        looked_at = [entry.stored for entry in islice(self.entries.values(), 2000)]
+        looked_at.sort(key=lambda stored: -_likeness(pattern, stored))
+        return list(dict.fromkeys(map(preview, looked_at[:100])))[:most]
+
+    def _take(self, number: int) -> Entry:
+        entry = self.entries.pop(number)
+        self.size -= entry.size
+        for index in self._indices[len(entry.stored.keys)].values():
+            if (key := index.key(entry.stored)) is not None:
+                _remove(index.tuples, key, number)
+        return entry
+
+    def _index(self, shape: tuple[str, ...]) -> _Index:
+        indices = self._indices[len(shape)]
+        if (index := indices.get(shape)) is None:
+            if len(indices) >= _MAX_SHAPES:
+                for idle in [s for s, other in indices.items() if not other.waiters][:1]:
+                    del indices[idle]
+            index = indices[shape] = _Index(shape)
+            for number, (stored, _, _) in self.entries.items():
+                if len(stored.keys) == len(shape) and (key := index.key(stored)) is not None:
+                    _add(index.tuples, key, number, None)
+        return index
+
+
+def preview(stored: StoredTuple) -> str:
+    texts = (repr(key) for key in stored.keys)
+    return f"({', '.join(text if len(text) <= 40 else text[:37] + '...' for text in texts)})"
+
+
+def _likeness(pattern: Pattern, stored: StoredTuple) -> float:
+    def scores() -> Iterator[float]:
+        values = iter(pattern.values)
+        for part, key, types in zip(pattern.shape, stored.keys, stored.types, strict=False):
+            if part != "=":
+                yield part in types
+            elif isinstance(key, Opaque):
+                next(values)
+            else:
+                yield difflib.SequenceMatcher(None, str(next(values))[:40], str(key)[:40]).ratio()
+
+    return sum(scores()) - abs(len(pattern.shape) - len(stored.keys)) / 2

@@ -1,0 +1,238 @@
+"""The state of a run, built up from the executive's events."""
+
+from __future__ import annotations
+
+import threading
+import time
+from array import array
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any
+
+from diel_ipy.errors import DielError, counted
+from diel_ipy.executive import messages as m
+from diel_ipy.executive.facts import Activity, Deadlock, LaunchKey, Position, Unreceived
+from diel_ipy.records.explanations import Explainer
+from diel_ipy.records.frames import FieldFrame
+from diel_ipy.records.launches import Decision, RingRecord, launch_label, module_of
+from diel_ipy.records.places import Places
+from diel_ipy.records.transcript import Transcript
+from diel_ipy.serialise import Packed
+from diel_ipy.workflow import Workflow
+from diel_ipy.workflow.job import Options
+from diel_ipy.workflow.plan import Plan
+
+DECISIONS = 10_000
+"""How many of the scheduler's last choices are kept."""
+_INSPECTED = 100
+"""How many failed launches keep their variables."""
+_FIRST_STATES = ("Empty", "Accumulating")
+
+
+class Mirror:
+    """One thread applies events. Readers hold `changed`, which is notified after each."""
+
+    def __init__(self, number: int, workflow: Workflow, plan: Plan, options: Options) -> None:
+        self.number, self.workflow, self.plan, self.options = number, workflow, plan, options
+        self.changed = threading.Condition()
+        self.listeners: list[Callable[[m.Message], None]] = []
+        """Called with each event, on the thread that applies them. They must be quick."""
+        self.state = "running"
+        self.error: DielError | None = None
+        self.began, self.seconds = time.time(), 0.0
+        self.rings: dict[LaunchKey, RingRecord] = {}
+        self.live: set[LaunchKey] = set()
+        self.done = 0
+        self.results: dict[LaunchKey, tuple[Packed | None, ...]] = {}
+        self.variables: dict[LaunchKey, tuple[Packed | None, ...]] = {}
+        self.failures: list[m.Failed] = []
+        self.deadlocks: list[Deadlock] = []
+        self.decisions: deque[Decision] = deque(maxlen=DECISIONS)
+        self.traffic: dict[tuple[tuple[str, int], tuple[str, int]], list[int]] = {}
+        self.fields: dict[str, FieldFrame | None] = {}
+        self.whole_fields: dict[str, FieldFrame] = {}
+        self.tuples: list[Packed] = []
+        self.snapshot = m.Snapshot(number, {}, (), {}, {})
+        self.transcript = Transcript()
+        self.notes: list[str] = []
+        self.places = Places(workflow.modules.values(), options.folder)
+        self.explainer = Explainer(plan, self.places)
+        self.stopped: dict[tuple[LaunchKey, int], Position] = {}
+        self._stop: tuple[str, float] | None = None
+        self._overflow: m.Overflowed | None = None
+        self._unreceived: Counter[tuple[str, str, str]] = Counter()
+        self._shared: dict[Any, Any] = {}
+
+    @property
+    def over(self) -> bool:
+        return self.state not in ("running", "paused")
+
+    @property
+    def failing(self) -> bool:
+        return bool(self.failures or self.deadlocks or self._overflow)
+
+    def apply(self, event: m.Message) -> None:
+        with self.changed:
+            if not self.over:
+                self._apply(event)
+                self.changed.notify_all()
+        for listener in list(self.listeners):
+            listener(event)
+
+    def note(self, text: str) -> None:
+        """Tell the user something that is not an error, in the cell and on the record."""
+        with self.changed:
+            if text not in self.notes:
+                self.notes.append(text)
+                self.transcript.note(f"diel: {text}")
+                self.changed.notify_all()
+
+    def stopping(self, reason: str, seconds: float = 0.0) -> None:
+        """Note that the run has been told to stop: "cancel", or a "timeout" of `seconds`."""
+        if self._stop is None and (self.options.keep_going or not self.failing):
+            self._stop = reason, seconds
+
+    def end(self, error: DielError | None = None) -> None:
+        """End the run, with `error` unless it was already ending for a reason of its own."""
+        with self.changed:
+            if self.over:
+                return
+            self.seconds = time.time() - self.began
+            for key in self.live:
+                ring = self.rings[key]
+                ring.names += ("Out",) if ring.outcome != "running" else ("Failed", "Out")
+                ring.times.extend([self.seconds] * (len(ring.names) - len(ring.times)))
+            self.live.clear()
+            self.transcript.release(final=True)
+            self._report_unreceived()
+            self.error = self._outcome(error)
+            finished = self.done == self.plan.launches
+            self.state = "failed" if self.error else "done" if finished else "cancelled"
+            self.changed.notify_all()
+
+    def _outcome(self, given: DielError | None) -> DielError | None:
+        if self._stop and self.done < self.plan.launches:
+            reason, seconds = self._stop
+            positions = [self.stopped[key] for key in sorted(self.stopped)]
+            return self.explainer.timeout(seconds, positions) if reason == "timeout" else None
+        if self._overflow:
+            return self.explainer.overflow(self._overflow.users, self.options.tuple_memory)
+        if given and (self.options.keep_going or not self.failing):
+            return given
+        deadlocks = [self.explainer.deadlock(deadlock) for deadlock in self.deadlocks]
+        if not self.failures:
+            return deadlocks[0] if deadlocks else None
+        more = [f"There was also a deadlock: {deadlock}" for deadlock in deadlocks[:3]]
+        if self.options.keep_going:
+            skipped = self.plan.launches - len(self.rings)
+            more.append(
+                f"Of {self.plan.launches:,} launches, {self.done:,} finished and {skipped:,} were"
+                " skipped. The error's .run has the results."
+            )
+        return self.explainer.failure(self.failures, self.transcript.last_lines, more)
+
+    def _apply(self, event: m.Message) -> None:
+        match event:
+            case m.Started():
+                self._started(event)
+            case m.Ended():
+                self._ended(event)
+            case m.Output():
+                source = launch_label(self.plan, event.key, event.rank)
+                self.transcript.add(source, event.stream, event.content, event.skipped)
+            case m.Frame():
+                self._frame(FieldFrame(event))
+            case m.Offered():
+                self.fields.setdefault(event.field, None)
+            case m.Snapshot():
+                self.snapshot = event
+                self.transcript.release()
+                for key in self.live.intersection(event.rings):
+                    self._set_states(key, *zip(*event.rings[key], strict=True))
+            case m.Decided():
+                name, when = self.plan.groups[event.group].name, event.time - self.began
+                self.decisions.append(Decision(when, event.action, name, None, (), event.reason))
+            case m.Failed():
+                self.failures.append(event)
+            case m.Deadlocked():
+                self.deadlocks.append(event.deadlock)
+            case m.Stopped():
+                self.stopped[event.position.key, event.position.rank] = event.position
+            case m.Overflowed():
+                self._overflow = event
+            case m.Leftovers():
+                self._count_unreceived(event.unreceived)
+            case m.Paused():
+                self.state = "paused" if event.paused else "running"
+            case m.Tuples():
+                self.tuples = event.tuples
+            case m.RunOver():
+                self.tuples = event.tuples
+                self.end()
+
+    def _once(self, value: Any) -> Any:
+        """Return the one copy of a value that many launches have."""
+        return self._shared.setdefault(value, value)
+
+    def _started(self, event: m.Started) -> None:
+        key, when = event.key, max(event.time - self.began, 0.0)
+        group, workers = (
+            self.plan.groups[key.group],
+            self._once(tuple([n for _, n in event.workers])),
+        )
+        self.rings[key] = RingRecord(
+            *(group.modules[key.position], group.name, key.member, key.iteration),
+            *(self._once(event.workers[0][0]), workers, _FIRST_STATES, array("d", (when, when))),
+        )
+        self.live.add(key)
+        if event.reason:
+            self.decisions.append(
+                Decision(when, "start", group.name, key.member, workers, event.reason)
+            )
+
+    def _set_states(self, key: LaunchKey, names: tuple[str, ...], times: tuple[float, ...]) -> None:
+        ring, began = self.rings[key], self.began
+        ring.names, ring.times = self._once(names), array("d", [max(t - began, 0.0) for t in times])
+
+    def _ended(self, event: m.Ended) -> None:
+        key = event.key
+        self._set_states(key, event.states, event.times)
+        self.live.remove(key)
+        if event.results is not None:
+            self.results[key] = event.results
+            self.done += 1
+        if event.variables is not None and len(self.variables) < _INSPECTED:
+            self.variables[key] = event.variables
+        for rank, activity in enumerate(event.activities):
+            if activity and activity.heard:
+                add_traffic(self.traffic, (module_of(self.plan, key), rank), activity)
+
+    def _frame(self, frame: FieldFrame) -> None:
+        self.fields[frame.name] = frame
+        kept = self.whole_fields.get(frame.name)
+        # Of launches that show the same field, the last in the results' order has the last word.
+        if frame.whole and (kept is None or kept.key <= frame.key):
+            self.whole_fields[frame.name] = frame
+
+    def _count_unreceived(self, unreceived: tuple[Unreceived, ...]) -> None:
+        for source, target, what, messages in unreceived:
+            crowded = len(self._unreceived) >= 10 and (source, target, what) not in self._unreceived
+            self._unreceived[
+                ("other ranks", "others", "") if crowded else (source, target, what)
+            ] += messages
+
+    def _report_unreceived(self) -> None:
+        for (source, target, what), messages in self._unreceived.items():
+            were = "was" if messages == 1 else "were"
+            sent = f"{counted(messages, 'message')} from {source} to {target} {what}".rstrip()
+            self.note(f"{sent} {were} never received.")
+
+
+def add_traffic(
+    traffic: dict[tuple[tuple[str, int], tuple[str, int]], list[int]],
+    target: tuple[str, int],
+    activity: Activity,
+) -> None:
+    for source, (messages, size) in activity.heard.items():
+        before = traffic.get((source, target), [0, 0])
+        traffic[source, target] = [before[0] + messages, before[1] + size]

@@ -1,0 +1,128 @@
+"""A channel: arrays, in order, between this rank and one other, over one boundary."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from mpi4py import MPI
+
+from diel_ipy.executive.facts import WIRE, Binding, Need, Wait
+from diel_ipy.transport.ledger import Ledger
+from diel_ipy.transport.polling import EAGER
+from diel_ipy.transport.post import empty_buffer
+from diel_ipy.transport.wire import Parcel, Wire
+
+MAX_BACKLOG = 2**30
+"""Past this many bytes that its peers have yet to receive, a rank's `send` waits."""
+_RECEIPT_EVERY = 16 * 2**20
+"""MPI buffers small messages without limit, so a send is made synchronous this often."""
+_ENVELOPE = 256
+
+
+class Arrival:
+    """The next message on a channel. It goes `into` an array, if it has that array's size."""
+
+    __slots__ = ("channel", "data", "into", "parcel")
+
+    def __init__(self, channel: Channel, into: Any) -> None:
+        self.channel, self.into = channel, into
+        self.data: Any = None
+        self.parcel: Parcel | None = None
+
+
+class Channel(Protocol):
+    peer: str
+
+    def send(self, values: Any, sync: bool = False) -> Parcel | None:
+        """Start sending. If a parcel is returned, `values` must stay until it is delivered."""
+
+    def wait_delivered(self, parcel: Parcel, call: str) -> None: ...
+    def expect(self, into: Any) -> Arrival: ...
+    def arrived(self, arrival: Arrival) -> bool: ...
+    def need(self, arrival: Arrival) -> Need | None:
+        """Return what a rank that waits for `arrival` needs; None if it is on its way."""
+
+
+class DirectChannel:
+    """Straight from worker to worker. `binding` says where the peer's module is now."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        wire: Wire,
+        binding: Callable[[], Binding],
+        peer: tuple[str, int],
+        tags: tuple[int, int],
+        concurrent: bool,
+    ) -> None:
+        self._ledger, self._wire, self._binding = ledger, wire, binding
+        self._rank, self._tags, self._concurrent = peer[1], tags, concurrent
+        self.peer = f"{peer[0]}[{peer[1]}]"
+        self._heard = ledger.heard.setdefault(peer, [0, 0])
+        self._expected: deque[Arrival] = deque()
+        self._status = MPI.Status()
+        self._unconfirmed = 0
+        self._epoch: int | None = None
+        self._look_up()
+
+    def _look_up(self) -> None:
+        if (binding := self._binding()).epoch != self._epoch:
+            self._epoch, self._address = binding.epoch, binding.workers[self._rank]
+            where = self._wire.addresses.index(self._address)
+            self._out, self._in = (where, self._tags[0]), (where, self._tags[1])
+
+    def send(self, values: Any, sync: bool = False) -> Parcel | None:
+        self._look_up()
+        wire, line = self._wire, self._out
+        queue = wire.outgoing[line]
+        while queue and wire.delivered(queue[0]):
+            queue.popleft()
+        while queue and wire.backlog > MAX_BACKLOG and self._concurrent:
+            self.wait_delivered(queue.popleft(), "send, with too much sent ahead,")
+        self._unconfirmed += values.nbytes + _ENVELOPE
+        weight = 0
+        if self._unconfirmed >= _RECEIPT_EVERY:
+            weight, self._unconfirmed, sync = self._unconfirmed, 0, True
+        request = (wire.comm.Issend if sync else wire.comm.Isend)([values, MPI.BYTE], *line)
+        wire.sent[line] += 1
+        if request.Test():
+            return None
+        queue.append(wire.carry(Parcel(request, weight, self._concurrent)))
+        return queue[-1]
+
+    def wait_delivered(self, parcel: Parcel, call: str) -> None:
+        def describe() -> Wait:
+            need = Need("send", WIRE, (self._address,), self._out[1])
+            return Wait(f"{call} to {self.peer}", (need,))
+
+        self._ledger.until(lambda: self._wire.delivered(parcel), describe, heavy=True)
+
+    def expect(self, into: Any) -> Arrival:
+        self._look_up()
+        arrival = Arrival(self, into)
+        self._expected.append(arrival)
+        return arrival
+
+    def arrived(self, arrival: Arrival) -> bool:
+        wire, status = self._wire, self._status
+        while arrival.data is None:
+            if not (found := wire.comm.Improbe(*self._in, status)):
+                return False
+            first, size = self._expected.popleft(), status.Get_count()
+            wire.received[self._in] += 1
+            self._heard[0] += 1
+            self._heard[1] += size
+            fits = first.into is not None and first.into.nbytes == size
+            first.data = first.into if fits else empty_buffer(size)
+            if size <= EAGER:
+                found.Recv([first.data, MPI.BYTE])
+            else:
+                first.parcel = wire.carry(Parcel(found.Irecv([first.data, MPI.BYTE])))
+        return arrival.parcel is None or wire.delivered(arrival.parcel)
+
+    def need(self, arrival: Arrival) -> Need | None:
+        if arrival.data is not None:
+            return None
+        return Need("receive", WIRE, (self._address,), self._in[1])

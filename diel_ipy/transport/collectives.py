@@ -1,0 +1,165 @@
+"""mpi4py's collectives, each behind the gate."""
+
+from __future__ import annotations
+
+import inspect
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import accumulate
+from typing import Any
+
+from mpi4py import MPI
+
+from diel_ipy.transport.book import Book
+from diel_ipy.transport.gate import Gate
+from diel_ipy.transport.ledger import Ledger
+from diel_ipy.transport.requests import Collective, Request
+
+_OPS = "SUM PROD MAX MIN LAND LOR LXOR BAND BOR BXOR MAXLOC MINLOC".split()  # noqa: SIM905
+_OP_NAMES = {getattr(MPI, name).handle: name for name in _OPS}
+
+
+def _op_name(op: Any) -> str:
+    return _OP_NAMES.get(getattr(op, "handle", None), "a function")
+
+
+class Collectives:
+    """The methods have mpi4py's names, parameters and meanings."""
+
+    _ledger: Ledger
+    _book: Book
+    _gate: Gate
+
+    def _rooted(self, call: str, root: int) -> bool:
+        """Check `root`, and return whether this rank is it."""
+        if not 0 <= root < len(self._book.ranks):
+            raise ValueError(
+                f"{call} has root {root}, but the ranks are 0 to {len(self._book.ranks) - 1}"
+            )
+        return bool(self._book.raw.rank == root)
+
+    def _one_each(self, call: str, items: Any) -> list[bytes]:
+        parts = [self._ledger.serialiser.dumps(item) for item in items]
+        if len(parts) != len(self._book.ranks):
+            raise ValueError(
+                f"{call} needs {len(self._book.ranks)} items, one for each rank, not {len(parts)}"
+            )
+        return parts
+
+    def _load_all(self, parts: Sequence[Any]) -> list[Any]:
+        return [self._ledger.serialiser.loads(part) for part in parts]
+
+    def _own_copy(self, value: Any) -> Any:
+        """The leader's value is not sent, yet a result must not share memory with it."""
+        if type(value) in (int, float) or self._book.raw.rank:
+            return value
+        return self._ledger.serialiser.loads(self._ledger.serialiser.dumps(value))
+
+    def Barrier(self) -> None:
+        self._gate.meet("barrier", None, lambda values: values)
+
+    barrier = Barrier
+
+    def bcast(self, obj: Any = None, root: int = 0) -> Any:
+        data = self._ledger.serialiser.dumps(obj) if self._rooted("bcast", root) else None
+        data = self._gate.meet(f"bcast(root={root})", data, lambda all_: [all_[root]] * len(all_))
+        return self._ledger.serialiser.loads(data)
+
+    def scatter(self, sendobj: Any = None, root: int = 0) -> Any:
+        parts = self._one_each("scatter", sendobj) if self._rooted("scatter", root) else None
+        data = self._gate.meet(f"scatter(root={root})", parts, lambda all_: all_[root])
+        return self._ledger.serialiser.loads(data)
+
+    def gather(self, sendobj: Any, root: int = 0) -> list[Any] | None:
+        here, data = self._rooted("gather", root), self._ledger.serialiser.dumps(sendobj)
+        parts = self._gate.meet(f"gather(root={root})", data, lambda all_: _only(root, all_, all_))
+        return self._load_all(parts) if here else None
+
+    def allgather(self, sendobj: Any) -> list[Any]:
+        data = self._ledger.serialiser.dumps(sendobj)
+        return self._load_all(self._gate.meet("allgather", data, lambda all_: [all_] * len(all_)))
+
+    def alltoall(self, sendobj: Any) -> list[Any]:
+        return self._load_all(self._gate.shuffle("alltoall", self._one_each("alltoall", sendobj)))
+
+    def reduce(self, sendobj: Any, op: Any = MPI.SUM, root: int = 0) -> Any:
+        self._rooted("reduce", root)
+        call, value = f"reduce(op={_op_name(op)}, root={root})", self._own_copy(sendobj)
+        return self._gate.meet(call, value, lambda all_: _only(root, reduce(op, all_), all_))
+
+    def allreduce(self, sendobj: Any, op: Any = MPI.SUM) -> Any:
+        return self.combine(f"allreduce(op={_op_name(op)})", sendobj, op)
+
+    def combine(self, call: str, value: Any, op: Callable[[Any, Any], Any]) -> Any:
+        """Reduce in the order of the ranks, so that the result is the same every time."""
+        own = self._own_copy(value)
+        return self._gate.meet(call, own, lambda all_: [reduce(op, all_)] * len(all_))
+
+    def scan(self, sendobj: Any, op: Any = MPI.SUM) -> Any:
+        call, value = f"scan(op={_op_name(op)})", self._own_copy(sendobj)
+        return self._gate.meet(call, value, lambda all_: list(accumulate(all_, op)))
+
+    def exscan(self, sendobj: Any, op: Any = MPI.SUM) -> Any:
+        call, value = f"exscan(op={_op_name(op)})", self._own_copy(sendobj)
+        return self._gate.meet(call, value, lambda all_: [None, *accumulate(all_[:-1], op)])
+
+
+def _only(root: int, answer: Any, values: list[Any]) -> list[Any]:
+    return [answer if rank == root else None for rank in range(len(values))]
+
+
+def _namer(owner: Any, name: str) -> Callable[[tuple[Any, ...], dict[str, Any]], str]:
+    """Return a function that names a call together with what all ranks must agree on."""
+    parameters = list(inspect.signature(getattr(owner, name)).parameters)[1:]
+    agreed = [
+        (word, parameters.index(word), default, show)
+        for word, default, show in (("op", MPI.SUM, _op_name), ("root", 0, str))
+        if word in parameters
+    ]
+
+    def call(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+        details = [
+            f"{word}={show(arguments[at] if at < len(arguments) else keywords.get(word, default))}"
+            for word, at, default, show in agreed
+        ]
+        return f"{name}({', '.join(details)})" if details else name
+
+    return call
+
+
+def gated(owner: Any, name: str) -> Callable[..., Any]:
+    namer = _namer(owner, name)
+
+    def method(self: Collectives, *arguments: Any, **keywords: Any) -> Any:
+        native = partial(getattr(self._book.raw, name), *arguments, **keywords)
+        return self._gate.through(namer(arguments, keywords), native)
+
+    return method
+
+
+def nonblocking(owner: Any, name: str) -> Callable[..., Request]:
+    """These cannot wait at the gate. The ranks compare what they have started when they finish."""
+    namer = _namer(owner, name)
+
+    def method(self: Collectives, *arguments: Any, **keywords: Any) -> Request:
+        self._ledger.check()
+        book, call = self._book, namer(arguments, keywords)
+        raw = getattr(book.raw, name)(*arguments, **keywords)
+        book.started, book.order = book.started + 1, zlib.crc32(call.encode(), book.order)
+        request = Collective(raw, self._ledger, book, call)
+        self._ledger.track(request)
+        return request
+
+    return method
+
+
+BUFFER_COLLECTIVES = (
+    *("Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv"),
+    *("Alltoall", "Alltoallv", "Alltoallw", "Reduce", "Allreduce", "Reduce_scatter"),
+    *("Reduce_scatter_block", "Scan", "Exscan"),
+)
+for _name in BUFFER_COLLECTIVES:
+    setattr(Collectives, _name, gated(MPI.Intracomm, _name))
+for _name in (f"I{name.lower()}" for name in ("Barrier", *BUFFER_COLLECTIVES)):
+    setattr(Collectives, _name, nonblocking(MPI.Intracomm, _name))

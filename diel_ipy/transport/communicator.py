@@ -1,0 +1,179 @@
+"""A module's communicator, and those that it derives: mpi4py's, but counted and cancellable."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+from mpi4py import MPI
+
+from diel_ipy.serialise.values import of_this_launch
+from diel_ipy.transport.book import Book
+from diel_ipy.transport.collectives import BUFFER_COLLECTIVES, Collectives, gated, nonblocking
+from diel_ipy.transport.gate import Gate
+from diel_ipy.transport.handles import point_at
+from diel_ipy.transport.ledger import Ledger
+from diel_ipy.transport.point_to_point import PointToPoint
+from diel_ipy.transport.requests import Request
+
+_SUBGROUP_TAG = 2
+
+
+class Aborted(BaseException):
+    """The user called `Abort`."""
+
+
+class Watched(PointToPoint, Collectives):
+    """What all our communicators add to mpi4py's. `_book.raw` is mpi4py's own for the same one."""
+
+    def open(self, ledger: Ledger, book: Book) -> None:
+        """Stand for `book.raw`. All its ranks must call this together."""
+        point_at(self, book.raw)
+        shadow = Book(f"{book.name} gate", book.raw.Dup(), book.module, book.ranks, book.workers)
+        shadow.internal = True
+        ledger.books[book.name], ledger.books[shadow.name] = book, shadow
+        self._ledger, self._book = ledger, book
+        self._gate = Gate(ledger, shadow, range(len(book.ranks)))
+        self._children: Counter[tuple[int, ...]] = Counter()
+        ledger.at_close[self._release] = None
+
+    def _release(self) -> None:
+        self._gate.dissolve()
+        self._ledger.at_close.pop(self._release, None)
+        for book in (self._book, self._gate._book):
+            self._ledger.retire(book)
+            book.raw.Free()
+        point_at(self, MPI.COMM_NULL)
+
+    def _adopt(self, raw: Any) -> Any:
+        if raw == MPI.COMM_NULL:
+            return raw
+        parent = self._book
+        ours, theirs = raw.Get_group(), parent.raw.Get_group()
+        members = tuple(ours.Translate_ranks(None, theirs))
+        ours.Free()
+        theirs.Free()
+        self._children[members] += 1
+        name = f"{parent.name}/{hash(members)}.{self._children[members]}"  # alike on all members
+        ranks, workers = [parent.ranks[m] for m in members], [parent.workers[m] for m in members]
+        child = _STAND_INS[type(raw)]()
+        child.open(self._ledger, Book(name, raw, parent.module, ranks, workers))
+        return child
+
+    def Create_group(self, group: MPI.Group, tag: int = 0) -> Any:
+        if group.rank == MPI.UNDEFINED:
+            return MPI.COMM_NULL
+        whole = self._book.raw.Get_group()
+        members = group.Translate_ranks(None, whole)
+        whole.Free()
+        gate = Gate(self._ledger, self._gate._book, members, _SUBGROUP_TAG)
+        raw = gate.through("Create_group", partial(self._book.raw.Create_group, group, tag))
+        gate.dissolve()
+        return self._adopt(raw)
+
+    def Idup(self, info: MPI.Info | None = None) -> tuple[Any, Request]:
+        """Unlike mpi4py's, this waits for the other ranks."""
+        raw = self._gate.through("Idup", partial(self._book.raw.Dup, info))
+        return self._adopt(raw), Request()
+
+    def Free(self) -> None:
+        """Free it now if nothing is left on it, and else when the launch has been drained."""
+        book, ledger = self._book, self._ledger
+        if "/" not in book.name:
+            raise ValueError("a module's own communicator cannot be freed")
+        ledger.settle()
+        balance = sum(book.sent.values()) - sum(book.received.values())
+        busy = bool(ledger.pending or ledger.unposted or ledger.uncounted)
+
+        def is_clean(all_: list[tuple[int, bool]]) -> list[bool]:
+            clean = not sum(count for count, _ in all_) and not any(busy for _, busy in all_)
+            return [clean] * len(all_)
+
+        if self._gate.meet("Free", (balance, busy), is_clean):
+            self._release()
+        point_at(self, MPI.COMM_NULL)
+
+    Disconnect = Free
+
+    def free(self) -> None:
+        if self and "/" in self._book.name:
+            self.Free()
+
+    def Abort(self, errorcode: int = 0) -> NoReturn:
+        raise Aborted(f"the module called Abort({errorcode})")
+
+    def hand_to_c(self) -> None:
+        self._ledger.uncounted = (
+            "compiled code had the communicator, and its traffic is not counted"
+        )
+
+    @property
+    def handle(self) -> int:
+        self.hand_to_c()
+        return int(self._book.raw.handle)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return of_this_launch, ("comm",)
+
+
+class Topology(Watched):
+    def neighbor_allgather(self, sendobj: Any) -> list[Any]:
+        return self.neighbor_alltoall([sendobj] * self._book.raw.outdegree)
+
+    def neighbor_alltoall(self, sendobj: Any) -> list[Any]:
+        parts = [self._ledger.serialiser.dumps(item) for item in sendobj]
+        native = partial(self._book.raw.neighbor_alltoall, parts)
+        received = self._gate.through("neighbor_alltoall", native)
+        return [part and self._ledger.serialiser.loads(part) for part in received]
+
+
+class Intracomm(Watched, MPI.Intracomm):  # type: ignore[misc, override]
+    pass
+
+
+class Cartcomm(Topology, MPI.Cartcomm):  # type: ignore[misc, override]
+    pass
+
+
+class Graphcomm(Topology, MPI.Graphcomm):  # type: ignore[misc, override]
+    pass
+
+
+class Distgraphcomm(Topology, MPI.Distgraphcomm):  # type: ignore[misc, override]
+    pass
+
+
+_STAND_INS: dict[type, type[Watched]] = {
+    kind.__bases__[1]: kind for kind in (Intracomm, Cartcomm, Graphcomm, Distgraphcomm)
+}
+
+
+def _deriving(owner: Any, name: str) -> Callable[..., Any]:
+    derive = gated(owner, name)
+    return lambda self, *arguments, **keywords: self._adopt(derive(self, *arguments, **keywords))
+
+
+def _uncounted(name: str) -> Callable[..., Any]:
+    def method(self: Watched, *arguments: Any, **keywords: Any) -> Any:
+        self._ledger.uncounted = f"the module used {name}, whose traffic is not counted"
+        return getattr(self._book.raw, name)(*arguments, **keywords)
+
+    return method
+
+
+for _name in (
+    *("Dup", "Dup_with_info", "Clone", "Split", "Split_type", "Create", "Create_cart"),
+    *("Create_graph", "Create_dist_graph", "Create_dist_graph_adjacent"),
+):
+    setattr(Watched, _name, _deriving(MPI.Intracomm, _name))
+setattr(Cartcomm, "Sub", _deriving(MPI.Cartcomm, "Sub"))  # noqa: B010
+for _name in ("allgather", "allgatherv", "alltoall", "alltoallv", "alltoallw"):
+    setattr(Topology, f"Neighbor_{_name}", gated(MPI.Topocomm, f"Neighbor_{_name}"))
+    setattr(Topology, f"Ineighbor_{_name}", nonblocking(MPI.Topocomm, f"Ineighbor_{_name}"))
+for _name in (
+    *(f"{name}_init" for name in ("Barrier", "Psend", "Precv", *BUFFER_COLLECTIVES)),
+    *("Isendrecv", "Isendrecv_replace", "Create_intercomm", "Spawn", "py2f"),
+):
+    setattr(Watched, _name, _uncounted(_name))

@@ -1,0 +1,80 @@
+"""Messages between the executive and the workers, over MPI.
+
+A small message is one pickle. A large one is announced by the sizes of its parts, which follow, so
+that arrays are never copied into a pickle and a receiver is never blocked by a slow sender.
+"""
+
+from __future__ import annotations
+
+import mmap
+import pickle
+from collections import deque
+from typing import Any
+
+from mpi4py import MPI
+
+from diel_ipy.executive.messages import KINDS, Message
+from diel_ipy.transport.native import NativeRequest
+from diel_ipy.transport.polling import EAGER
+
+MAIN, SIDE = 0, 2
+"""The tags for a process's two threads. The parts of a large message use the next tag."""
+JOIN = 4
+
+_CODES = {kind: code for code, kind in enumerate(KINDS)}
+_PARTS = -1
+
+
+def post(comm: MPI.Comm, rank: int, lane: int, message: Message, sync: bool = False) -> list[Any]:
+    """Start sending, and return the requests. With `sync`, they end once it has been received."""
+    buffers: list[pickle.PickleBuffer] = []
+    data = pickle.dumps((_CODES[type(message)], *message), 5, buffer_callback=buffers.append)
+    send = comm.Issend if sync else comm.Isend
+    if not buffers and len(data) <= EAGER:
+        return [send(data, rank, lane)]
+    parts = [data, *(buffer.raw() for buffer in buffers)]
+    announcement = send(pickle.dumps((_PARTS, *map(len, parts))), rank, lane)
+    return [announcement, *(comm.Isend([part, MPI.BYTE], rank, lane + 1) for part in parts)]
+
+
+def empty_buffer(size: int) -> Any:
+    """Return writable memory, without the pass over it that a large `bytearray` makes."""
+    if size < 4 * 2**20:
+        return bytearray(size)
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)
+
+
+class Inbox:
+    """Receives one lane's messages, in the order in which each sender sent them."""
+
+    def __init__(self, comm: MPI.Comm, lane: int) -> None:
+        self._comm, self._lane, self._status = comm, lane, MPI.Status()
+        self.arriving: dict[int, deque[tuple[list[Any], list[Any]]]] = {}
+        """For each sender, a large message that is on its way, and those that came after it."""
+
+    def poll(self) -> tuple[int, Any] | None:
+        """Return the sender and the next whole message, if there is one."""
+        status = self._status
+        if found := self._comm.Improbe(MPI.ANY_SOURCE, self._lane, status):
+            data, source = bytearray(status.Get_count()), status.source
+            found.Recv(data)
+            code, *fields = pickle.loads(data)
+            if code != _PARTS and not self.arriving:
+                return source, tuple.__new__(KINDS[code], fields)
+            parts, requests = [data], []
+            if code == _PARTS:
+                parts = [empty_buffer(size) for size in fields]
+                requests = [self._comm.Irecv(part, source, self._lane + 1) for part in parts]
+            # A sender's place in the dict is its turn, so what was announced first is served first.
+            self.arriving.setdefault(source, deque()).append((requests, parts))
+        for source, queue in self.arriving.items():
+            if NativeRequest.Testall(queue[0][0]):
+                data, *buffers = queue.popleft()[1]
+                if not queue:
+                    del self.arriving[source]
+                code, *fields = pickle.loads(data, buffers=buffers)
+                return source, KINDS[code](*fields)
+        return None

@@ -1,0 +1,283 @@
+"""Stand-ins for `MPI.Request`, whose waits can be cancelled and can say what they wait for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from mpi4py import MPI
+
+from diel_ipy.executive import facts
+from diel_ipy.executive.facts import Need
+from diel_ipy.transport.book import Book
+from diel_ipy.transport.ledger import Ledger
+
+Statuses = list[MPI.Status] | None
+
+
+class Request:
+    """Follows a request of mpi4py's. As it is, it serves for those that we do not count."""
+
+    current_ledger: ClassVar[Ledger]
+    heavy = True
+    error: Exception | None = None
+
+    def __init__(self, raw: Any = None, ledger: Ledger | None = None) -> None:
+        self.raw, self.status = raw, MPI.Status()
+        self.ledger = ledger or Request.current_ledger
+        self.active = bool(raw)
+        """Whether the user has yet to see it complete."""
+        self.complete = not self.active
+
+    def poll(self) -> bool:
+        if not self.complete:
+            try:
+                if not self.raw.Test(self.status):
+                    return False
+                self.completed()
+            except MPI.Exception as error:
+                self.error, self.ledger.unsafe = error, "an MPI request ended in an error"
+            self.complete = True
+            self.ledger.pending.pop(self, None)
+        return True
+
+    def completed(self) -> None:
+        """Do the accounts, once MPI is done."""
+
+    def posted(self) -> Need | None:
+        return None
+
+    def abandon(self) -> bool:
+        return True  # the drain completes it
+
+    def describe(self) -> facts.Wait:
+        return facts.Wait("a request", certain=False)
+
+    def __bool__(self) -> bool:
+        return self.active
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or (other is MPI.REQUEST_NULL and not self.active)
+
+    __hash__ = object.__hash__
+
+    def _collect(self, status: MPI.Status | None) -> Any:
+        was_active, self.active = self.active, False
+        if self.error and was_active:
+            raise self.error
+        if status is not None:
+            copy_status(self.status if was_active else MPI.Status(), status)
+        return self.result() if was_active else None
+
+    def result(self) -> Any:
+        return None
+
+    def wait(self, status: MPI.Status | None = None) -> Any:
+        self.ledger.until(self.poll, self.describe, self.heavy)
+        return self._collect(status)
+
+    def test(self, status: MPI.Status | None = None) -> tuple[bool, Any]:
+        self.ledger.check()
+        return (True, self._collect(status)) if self.poll() else (False, None)
+
+    def Wait(self, status: MPI.Status | None = None) -> bool:
+        self.wait(status)
+        return True
+
+    def Test(self, status: MPI.Status | None = None) -> bool:
+        return self.test(status)[0]
+
+    def Get_status(self, status: MPI.Status | None = None) -> bool:
+        if self.poll() and status is not None:
+            copy_status(self.status, status)
+        return self.complete
+
+    def Cancel(self) -> None:
+        """Cancel a receive. A send cannot be taken back, as in MPI 4."""
+
+    def Free(self) -> None:
+        self.active = False
+
+    def cancel(self) -> None:
+        self.Cancel()
+
+    get_status, free = Get_status, Free
+
+    @staticmethod
+    def waitall(requests: Sequence[Any], statuses: Statuses = None) -> list[Any]:
+        ours = _adopt(requests)
+        left = [request for request in reversed(ours) if not request.complete]
+
+        def all_complete() -> bool:
+            while left and left[-1].poll():
+                left.pop()
+            return not left
+
+        _wait(ours, all_complete, every=True)
+        return _collect(ours, range(len(ours)), statuses)
+
+    @staticmethod
+    def testall(requests: Sequence[Any], statuses: Statuses = None) -> tuple[bool, Any]:
+        ours = _adopt(requests)
+        if not all(request.poll() for request in ours):
+            return False, None
+        return True, _collect(ours, range(len(ours)), statuses)
+
+    @staticmethod
+    def testsome(requests: Sequence[Any], statuses: Statuses = None) -> tuple[Any, Any]:
+        ours = _adopt(requests)
+        if not any(ours):
+            return None, None
+        done = [n for n, request in enumerate(ours) if request.active and request.poll()]
+        return done, _collect(ours, done, statuses)
+
+    @staticmethod
+    def waitsome(requests: Sequence[Any], statuses: Statuses = None) -> tuple[Any, Any]:
+        return Request.testsome(_wait_for_one(requests), statuses)
+
+    @staticmethod
+    def testany(requests: Sequence[Any], status: MPI.Status | None = None) -> tuple[int, bool, Any]:
+        ours = _adopt(requests)
+        for number, request in enumerate(ours):
+            if request.active and request.poll():
+                return number, True, request._collect(status)
+        return MPI.UNDEFINED, not any(ours), None
+
+    @staticmethod
+    def waitany(requests: Sequence[Any], status: MPI.Status | None = None) -> tuple[int, Any]:
+        number, _, value = Request.testany(_wait_for_one(requests), status)
+        return number, value
+
+    @staticmethod
+    def Waitall(requests: Sequence[Any], statuses: Statuses = None) -> bool:
+        Request.waitall(requests, statuses)
+        return True
+
+    @staticmethod
+    def Testall(requests: Sequence[Any], statuses: Statuses = None) -> bool:
+        return Request.testall(requests, statuses)[0]
+
+    @staticmethod
+    def Waitsome(requests: Sequence[Any], statuses: Statuses = None) -> Any:
+        return Request.waitsome(requests, statuses)[0]
+
+    @staticmethod
+    def Testsome(requests: Sequence[Any], statuses: Statuses = None) -> Any:
+        return Request.testsome(requests, statuses)[0]
+
+    @staticmethod
+    def Waitany(requests: Sequence[Any], status: MPI.Status | None = None) -> int:
+        return Request.waitany(requests, status)[0]
+
+    @staticmethod
+    def Testany(requests: Sequence[Any], status: MPI.Status | None = None) -> tuple[int, bool]:
+        return Request.testany(requests, status)[:2]
+
+
+def copy_status(source: MPI.Status, target: MPI.Status) -> None:
+    target.source, target.tag, target.error = source.source, source.tag, source.error
+    target.Set_elements(MPI.BYTE, source.Get_count())
+    target.Set_cancelled(source.Is_cancelled())
+
+
+def _adopt(requests: Sequence[Any]) -> list[Request]:
+    Request.current_ledger.check()
+    return [request if isinstance(request, Request) else Request(request) for request in requests]
+
+
+def _wait(requests: list[Request], ready: Callable[[], bool], every: bool) -> None:
+    def describe() -> facts.Wait:
+        waits = [request.describe() for request in requests if not request.complete]
+        text = (" and " if every else " or ").join(wait.text for wait in waits[:3])
+        needs = tuple(need for wait in waits for need in wait.needs)
+        certain = bool(waits) and all(wait.certain for wait in waits)
+        return facts.Wait(text + ", ..." * (len(waits) > 3), needs, every, certain)
+
+    Request.current_ledger.until(ready, describe, any(request.heavy for request in requests))
+
+
+def _wait_for_one(requests: Sequence[Any]) -> list[Request]:
+    ours = _adopt(requests)
+    if active := [request for request in ours if request.active]:
+        _wait(active, lambda: any(request.poll() for request in active), every=False)
+    return ours
+
+
+def _collect(requests: list[Request], numbers: Sequence[int], statuses: Statuses) -> list[Any]:
+    if statuses is None:
+        return [requests[number]._collect(None) for number in numbers]
+    statuses += [MPI.Status() for _ in range(len(numbers) - len(statuses))]
+    return [requests[n]._collect(status) for n, status in zip(numbers, statuses, strict=False)]
+
+
+class Transfer(Request):
+    """A send or a receive between two ranks. `kind` is "send" or "receive"."""
+
+    def __init__(
+        self, raw: Any, ledger: Ledger, book: Book, kind: str, call: str, peer: int, tag: int
+    ) -> None:
+        super().__init__(raw, ledger)
+        self.book, self.kind, self.call, self.peer, self.tag = book, kind, call, peer, tag
+        self._cancelling = False
+
+    def completed(self) -> None:
+        if self.kind == "receive" and not self.status.Is_cancelled():
+            self.book.count_received(self.status)
+
+    def posted(self) -> Need | None:
+        return self.describe().needs[0] if self.kind == "receive" else None
+
+    def describe(self) -> facts.Wait:
+        text = self.book.describe(self.call, self.kind, self.peer, self.tag)
+        return facts.Wait(text, (self.book.need(self.kind, self.peer, self.tag),))
+
+    def Cancel(self) -> None:
+        if self.kind == "receive" and not self.complete and not self._cancelling:
+            self._cancelling = True
+            self.raw.Cancel()
+
+    def abandon(self) -> bool:
+        self.Cancel()
+        return self.kind == "send" or self.poll()
+
+
+class Collective(Request):
+    """A nonblocking collective: the `book.started`-th on its communicator."""
+
+    def __init__(self, raw: Any, ledger: Ledger, book: Book, call: str) -> None:
+        super().__init__(raw, ledger)
+        self._need = Need("collective", book.name, tuple(book.workers), book.started, call)
+
+    def posted(self) -> Need:
+        return self._need
+
+    def describe(self) -> facts.Wait:
+        return facts.Wait(self._need.call, (self._need,), collective=True)
+
+
+class Prequest(Request):
+    """A persistent request: each `Start` makes the ordinary request that `begin` returns."""
+
+    def __init__(self, begin: Callable[[], Request], ledger: Ledger) -> None:
+        super().__init__(None, ledger)
+        self._begin = begin
+        self._inner = Request(None, ledger)
+
+    def Start(self) -> None:
+        inner = self._inner = self._begin()
+        self.status, self.heavy, self.active, self.complete = inner.status, inner.heavy, True, False
+
+    @staticmethod
+    def Startall(requests: Sequence[Any]) -> None:
+        for request in requests:
+            request.Start()
+
+    def poll(self) -> bool:
+        self.complete, self.error = self._inner.poll(), self._inner.error
+        return self.complete
+
+    def describe(self) -> facts.Wait:
+        return self._inner.describe()
+
+    def Cancel(self) -> None:
+        self._inner.Cancel()

@@ -1,0 +1,80 @@
+"""Showing a run where it was started: its output as it comes, and its views."""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+import threading
+from typing import Any
+
+from diel_ipy.records import Run
+from diel_ipy.records.transcript import Piece
+
+_PACE = 0.05
+
+
+def show(run: Run, quiet: bool, background: bool) -> Run:
+    """Show `run` until it has ended, and raise its error; with `quiet`, only its output.
+
+    In the `background`, return at once. Otherwise Stop cancels it.
+    """
+    if background:
+        _follow_in_background(run, quiet)
+        return run
+    follower = _Follower(run, quiet)
+    try:
+        with run.awaited():
+            follower.follow()
+    finally:
+        follower.finish()
+    return run.wait()
+
+
+def _follow_in_background(run: Run, quiet: bool) -> None:
+    follower = _Follower(run, quiet)
+
+    def work() -> None:
+        follower.follow()
+        follower.finish()
+
+    # The context tells ipykernel which cell this thread's output belongs to.
+    context = contextvars.copy_context()
+    run.follower = threading.Thread(target=context.run, args=(work,), daemon=True)
+    run.follower.start()
+
+
+class _Follower:
+    def __init__(self, run: Run, quiet: bool) -> None:
+        self._mirror, self._shown = run.mirror, 0
+
+    def follow(self) -> None:
+        mirror = self._mirror
+        while not mirror.over:
+            with mirror.changed:
+                mirror.changed.wait_for(lambda: mirror.over, _PACE)
+            self._echo()
+
+    def finish(self) -> None:
+        self._echo()
+
+    def _echo(self) -> None:
+        with self._mirror.changed:
+            transcript = self._mirror.transcript
+            pieces, self._shown = transcript.since(self._shown), transcript.length
+        for piece in pieces:
+            _show(piece)
+        if pieces:
+            sys.stdout.flush()
+            sys.stderr.flush()
+
+
+def _show(piece: Piece) -> None:
+    if piece.stream != "display":
+        getattr(sys, piece.stream).write(piece.content)
+        return
+    data, metadata = piece.content
+    ipython: Any = sys.modules.get("IPython")
+    if ipython and ipython.get_ipython():
+        ipython.display.display(data, metadata=metadata, raw=True)
+    else:
+        print(data.get("text/plain", f"<{', '.join(data)}>"))
