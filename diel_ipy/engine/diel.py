@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
 
+from diel_ipy.engine.datasets import Datasets
 from diel_ipy.engine.fields import Field
 from diel_ipy.engine.seat import Seat
 from diel_ipy.engine.tuples import Tuples
@@ -36,7 +37,7 @@ _ON_ARRAYS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimu
 _SCOPES = ("module", "group", "all")
 
 
-class Diel:
+class Diel(Datasets):
     """`rank`, `size`, `module`, `group`, `member` and `iteration` say who this rank is."""
 
     def __init__(self, seat: Seat, comm: Intracomm) -> None:

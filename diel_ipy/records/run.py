@@ -15,6 +15,7 @@ from diel_ipy.executive.matching import stored_tuple
 from diel_ipy.records.launches import Decision, RingRecord, Traffic, module_of
 from diel_ipy.records.mirror import Mirror, add_traffic
 from diel_ipy.records.results import Results
+from diel_ipy.records.storable import Storable
 from diel_ipy.serialise import Serialiser
 from diel_ipy.workflow import Workflow
 
@@ -32,7 +33,7 @@ class Control(Protocol):
     def cancel(self, run: int) -> None: ...
 
 
-class Run:
+class Run(Storable):
     """`mirror` holds the state that the views draw, and `control` takes their requests."""
 
     def __init__(self, mirror: Mirror, serialiser: Serialiser, control: Control) -> None:

@@ -1,0 +1,5 @@
+"""`diel.write` and `diel.read`."""
+
+
+class Datasets:
+    pass

@@ -1,0 +1,5 @@
+"""What a `Run` has on disk."""
+
+
+class Storable:
+    pass
