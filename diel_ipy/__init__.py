@@ -20,7 +20,7 @@ from diel_ipy.errors import (
 
 if TYPE_CHECKING:
     from diel_ipy.cluster import Cluster
-    from diel_ipy.records import MISSING, Run
+    from diel_ipy.records import MISSING, Run, load_run
     from diel_ipy.workflow import Workflow
 
 __all__ = [
@@ -35,9 +35,16 @@ __all__ = [
     "WorkerLostError",
     "Workflow",
     "WorkflowError",
+    "load_run",
 ]
 
-_HOMES = {"Cluster": "cluster", "MISSING": "records", "Run": "records", "Workflow": "workflow"}
+_HOMES = {
+    "Cluster": "cluster",
+    "MISSING": "records",
+    "Run": "records",
+    "Workflow": "workflow",
+    "load_run": "records",
+}
 
 
 def __getattr__(name: str) -> Any:

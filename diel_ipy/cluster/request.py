@@ -15,9 +15,10 @@ from diel_ipy.executive.facts import StoredTuple
 from diel_ipy.executive.matching import stored_tuple
 from diel_ipy.executive.messages import Submit
 from diel_ipy.records.mirror import Mirror
+from diel_ipy.records.storable import arrange_recording, new_data_folder
 from diel_ipy.serialise import Serialiser
 from diel_ipy.workflow import Workflow, checks
-from diel_ipy.workflow.job import Options, for_one_run, make_job
+from diel_ipy.workflow.job import Options, for_one_run, make_job, writers_of
 from diel_ipy.workflow.plan import Plan
 
 _numbers = count(1)
@@ -74,13 +75,14 @@ def prepare(flow: Workflow, given: RunOptions, workers: int | None, gpus: int | 
         if memory is None
         else checks.count(memory, "the tuple space's memory, in bytes,", most=2**63),
         gpus=_gpus(plan, gpus if flow.gpus is None else flow.gpus),
+        data_folder=new_data_folder(),
+        writers=writers_of(fixed),
     )
     serialiser, number = Serialiser(), next(_numbers)
     job = make_job(fixed, plan, options, serialiser)
     tuples = [_stored(fields, serialiser) for fields in given.get("tuples", ())]
-    return Request(
-        Mirror(number, fixed, plan, options), serialiser, Submit(number, job, tuples), timeout
-    )
+    arrange_recording(mirror := Mirror(number, fixed, plan, options))
+    return Request(mirror, serialiser, Submit(number, job, tuples), timeout)
 
 
 def check_fit(plan: Plan, workers: int) -> None:

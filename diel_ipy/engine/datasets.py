@@ -1,5 +1,81 @@
 """`diel.write` and `diel.read`."""
 
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from diel_ipy.engine.seat import Seat
+from diel_ipy.errors import nearest
+
+if TYPE_CHECKING:
+    from diel_ipy.records.hdf5.outputs import OutputFolder
+
 
 class Datasets:
-    pass
+    _seat: Seat
+
+    def write(self, name: str, value: Any) -> None:
+        """Store this rank's part of a declared output, as it is now.
+
+        Others can read it once every rank of this launch has ended without an error.
+        """
+        seat = self._seat
+        self._check_declared(name, seat.declared.outputs, "output")
+        self._outputs.draft(name, seat.key, seat.rank, value)
+
+    def read(self, name: str, *, member: int | str | None = None, group: str | None = None) -> Any:
+        """Return a declared input, whole: the arrays of its writer's ranks stack on axis 0.
+
+        Member k gets member k's where the counts agree, and otherwise a list of every member's.
+        `member`, a number or "all", and `group` choose for themselves.
+        """
+        from diel_ipy.records.hdf5 import outputs
+
+        seat, folder = self._seat, self._outputs
+        self._check_declared(name, seat.declared.inputs, "input")
+        plan, key, writers = seat.plan, seat.key, dict(seat.options.writers)[name]
+        groups = outputs.groups_running(plan, writers)
+        # Its own group's other members may be running now, so only its own member counts there.
+        if key.group in groups:
+            own = member in (None, key.member) and group in (None, plan.groups[key.group].name)
+            if own and (parts := folder.parts(name, key.group, key.member)):
+                return outputs.joined(name, parts)
+            groups.remove(key.group)
+            if group == plan.groups[key.group].name:
+                groups, group = [], None
+        if (source := outputs.last_to_write(folder, plan, name, groups, group)) is None:
+            beside = " by an earlier group" if member not in (None, key.member) else ""
+            raise outputs.never_written(name, writers, beside)
+        members = plan.groups[source].members
+
+        def of(number: int) -> Any:
+            seat.ledger.check()
+            if not (parts := folder.parts(name, source, number)):
+                raise outputs.never_written(name, writers, f" by member {number}" * (members > 1))
+            return outputs.joined(name, parts)
+
+        if member is None:
+            paired = members == plan.groups[key.group].members
+            member = key.member if paired else 0 if members == 1 else "all"
+        return outputs.of_members(plan, source, member, of)
+
+    @cached_property
+    def _outputs(self) -> OutputFolder:
+        from diel_ipy.records.hdf5.outputs import OutputFolder
+
+        seat = self._seat
+        folder = OutputFolder(seat.options.data_folder, seat.plan, seat.serialiser)
+        seat.closers.append(folder.settle)
+        return folder
+
+    def _check_declared(self, name: str, declared: tuple[str, ...], kind: str) -> None:
+        self._seat.ledger.check()
+        if not isinstance(name, str):
+            raise TypeError(f"the name of the {kind} comes first, not a {type(name).__name__}")
+        if name not in declared:
+            hint = f"\nDeclare it, as with --{kind}s {name}, or {kind}s=[{name!r}]."
+            raise LookupError(
+                f"module {self._seat.module!r} has no {kind} {name!r}."
+                f"{nearest(name, declared) or hint}"
+            )

@@ -55,6 +55,7 @@ class Launch:
         self._seat = Seat(
             *(order.key, module, rank, len(order.ring), plan, options, order.bindings),
             *(serialiser, self.ledger, self.counters, worker.uplink, wire),
+            self._group.modules[module].declared,
         )
         self._frames: list[FrameType] = []
 
@@ -168,6 +169,8 @@ class Launch:
         ledger, unreceived = self.ledger, tuple[Unreceived, ...]()
         variables = stacks.variables(self._frames, ledger.serialiser) if order.failed else None
         self._frames = []
+        for closer in self._seat.closers:
+            closer(order.failed)
         known = order.unsafe or ledger.unsafe
         if not known:
             ledger.unsafe = ledger.uncounted if order.failed else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,45 @@ class MailChannel:
         return Need("reply", number=self._tickets[arrival], call="mail")
 
 
+class RecordedChannel:
+    """Logs each send before it leaves, so that no failure can lose one that was received."""
+
+    def __init__(self, channel: Channel, log: Callable[[Any], None]) -> None:
+        self._channel, self._log, self.peer = channel, log, channel.peer
+
+    def send(self, values: Any, sync: bool = False) -> Parcel | None:
+        self._log(values)
+        return self._channel.send(values, sync)
+
+    def wait_delivered(self, parcel: Parcel, call: str) -> None:
+        self._channel.wait_delivered(parcel, call)
+
+    def expect(self, into: Any) -> Arrival:
+        return self._channel.expect(into)
+
+    def arrived(self, arrival: Arrival) -> bool:
+        return self._channel.arrived(arrival)
+
+    def need(self, arrival: Arrival) -> Need | None:
+        return self._channel.need(arrival)
+
+
 def open_channel(
     seat: Seat, boundary: str, route: Route, peer: Who, reverse: bool = False
 ) -> Channel:
+    channel = _plain_channel(seat, boundary, route, peer, reverse)
+    if not seat.plan.boundaries[boundary].declared.record:
+        return channel
+    if (log := seat.send_log) is None:
+        from diel_ipy.records.hdf5.send_log import SendLog
+
+        me = Who(seat.module, seat.rank)
+        log = seat.send_log = SendLog(seat.options, seat.plan, seat.key, me)
+        seat.closers.append(lambda failed: log.close())
+    return RecordedChannel(channel, partial(log.append, log.link(boundary, peer, down=reverse)))
+
+
+def _plain_channel(seat: Seat, boundary: str, route: Route, peer: Who, reverse: bool) -> Channel:
     if not route.direct:
         return MailChannel(seat, boundary, peer)
     assert seat.wire is not None and peer.rank is not None

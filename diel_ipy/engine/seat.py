@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from diel_ipy.engine.counters import Counters
 from diel_ipy.engine.uplink import Uplink
@@ -10,8 +12,12 @@ from diel_ipy.executive.facts import Binding, LaunchKey
 from diel_ipy.serialise import Serialiser
 from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.wire import Wire
+from diel_ipy.workflow import Module
 from diel_ipy.workflow.job import Options
 from diel_ipy.workflow.plan import Plan
+
+if TYPE_CHECKING:
+    from diel_ipy.records.hdf5.send_log import SendLog
 
 
 @dataclass(slots=True)
@@ -28,3 +34,7 @@ class Seat:
     counters: Counters
     uplink: Uplink
     wire: Wire | None
+    declared: Module
+    closers: list[Callable[[bool], None]] = field(default_factory=list)
+    """Called with whether the launch failed, once all its ranks have left the user's code."""
+    send_log: SendLog | None = None

@@ -37,6 +37,8 @@ class Mirror:
         self.changed = threading.Condition()
         self.listeners: list[Callable[[m.Message], None]] = []
         """Called with each event, on the thread that applies them. They must be quick."""
+        self.finishers: list[Callable[[Mirror], None]] = []
+        """Called as the run ends, in whatever way, before anyone can see that it has."""
         self.state = "running"
         self.error: DielError | None = None
         self.began, self.seconds = time.time(), 0.0
@@ -105,6 +107,8 @@ class Mirror:
             self.live.clear()
             self.transcript.release(final=True)
             self._report_unreceived()
+            for finish in self.finishers:
+                finish(self)
             self.error = self._outcome(error)
             finished = self.done == self.plan.launches
             self.state = "failed" if self.error else "done" if finished else "cancelled"

@@ -30,6 +30,15 @@ class Results:
         self._mirror, self._serialiser = mirror, serialiser
         self._values: dict[LaunchKey, tuple[Any, ...]] = {}
         self._final: ByModule | None = None
+        self._swept: dict[tuple[int, str], tuple[str, ...]] = {}
+
+    def restore(
+        self,
+        values: dict[LaunchKey, tuple[Any, ...]],
+        swept: dict[tuple[int, str], tuple[str, ...]],
+    ) -> None:
+        """Take what `of` and `swept` returned in a run that was saved."""
+        self._values, self._swept = values, swept
 
     def keys(self) -> Iterator[LaunchKey]:
         """Yield every planned launch, ordered by group, member and iteration."""
@@ -37,6 +46,11 @@ class Results:
             counts = (group.members, group.iterations, len(group.modules))
             for place in product(*map(range, counts)):
                 yield LaunchKey(self._mirror.number, number, *place)
+
+    def has(self, key: LaunchKey) -> bool:
+        """Whether a launch has ended well."""
+        with self._mirror.changed:
+            return key in self._values or key in self._mirror.results
 
     def of(self, key: LaunchKey) -> tuple[Any, ...]:
         """Return what each rank of a launch returned."""
@@ -62,14 +76,19 @@ class Results:
         self._final = found if over else None
         return found
 
+    def swept(self, group: int, module: str) -> tuple[str, ...]:
+        """Return the keys of a group's sweep that one of its modules takes."""
+        if (group, module) not in self._swept:
+            declared = self._mirror.workflow.modules[module]
+            self._swept[group, module] = tuple(
+                k for k in self._sweep(group) if accepts(declared, k)
+            )
+        return self._swept[group, module]
+
     def settings(self, key: LaunchKey) -> dict[str, Any]:
-        flow, plan = self._mirror.workflow, self._mirror.plan
-        module, group = (
-            flow.modules[module_of(plan, key)],
-            flow.groups.get(plan.groups[key.group].name),
-        )
-        swept = of_member(group.sweep, key.member) if group else {}
-        return {**module.settings, **{k: v for k, v in swept.items() if accepts(module, k)}}
+        module = self._mirror.workflow.modules[module_of(self._mirror.plan, key)]
+        values = of_member(self._sweep(key.group), key.member)
+        return {**module.settings, **{k: values[k] for k in self.swept(key.group, module.name)}}
 
     def table(self) -> list[dict[str, Any]]:
         mirror, rows = self._mirror, []
@@ -96,3 +115,7 @@ class Results:
             }
             rows.append({**who, **settings, **outcome})
         return rows
+
+    def _sweep(self, group: int) -> dict[str, tuple[Any, ...]]:
+        declared = self._mirror.workflow.groups.get(self._mirror.plan.groups[group].name)
+        return declared.sweep if declared else {}

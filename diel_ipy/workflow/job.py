@@ -50,6 +50,10 @@ class Options(NamedTuple):
     tuple_memory: int = 2**30
     gpus: tuple[str, ...] = ()
     """The ids of the GPUs that the run may use."""
+    data_folder: str = ""
+    """Where this run alone keeps its named outputs and its logs of sends. It is made if needed."""
+    writers: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Each named output, with the modules that declare it."""
 
 
 class Job(NamedTuple):
@@ -90,6 +94,14 @@ def taken(flow: Workflow, module: Module) -> list[tuple[str, Any]]:
         return []
     names = free_names(compile_cell(module.numbered_source, module.filename))
     return [(n, flow.namespace[n]) for n in names if n != "diel" and n in flow.namespace]
+
+
+def writers_of(flow: Workflow) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    writers: dict[str, list[str]] = {}
+    for module in flow.modules.values():
+        for name in dict.fromkeys(module.outputs):
+            writers.setdefault(name, []).append(module.name)
+    return tuple((name, tuple(modules)) for name, modules in writers.items())
 
 
 def make_job(flow: Workflow, plan: Plan, options: Options, serialiser: Serialiser) -> Job:
