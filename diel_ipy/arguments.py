@@ -21,6 +21,9 @@ class Parser(argparse.ArgumentParser):
     def options(self) -> list[str]:
         return [word for word in self._option_string_actions if word.startswith("--")]
 
+    def format_usage(self) -> str:
+        return super().format_usage().replace("%", "%%")  # argparse formats it once more
+
     def error(self, message: str) -> NoReturn:
         raise WorkflowError(f"{self.prog}: {message}.\nSee: {self.prog} --help")
 

@@ -14,6 +14,7 @@ from diel_ipy.cluster import losses
 from diel_ipy.cluster.engines import Abandoned, EndedEarly, Engines
 from diel_ipy.cluster.limits import Quota
 from diel_ipy.cluster.request import Request
+from diel_ipy.engine.traces import FAULT
 from diel_ipy.errors import ClusterError, DielError, WorkerLostError, counted
 from diel_ipy.executive import messages as m
 from diel_ipy.records.mirror import Mirror
@@ -267,6 +268,8 @@ class Conductor:
         if exit := engines.first_exit():
             who = f"worker {exit[0] - 1}" if exit[0] else "the executive"
             cause = f"{who} {losses.ending(exit[1])}"
+            if exit == (0, FAULT):
+                cause += f" ({engines.last_complaint()})"
             for mirror in self.runs:
                 if found := losses.death(mirror, engines.folder, *exit):
                     cause, own[mirror.number] = f"in run {mirror.number}, {found[0]}", found[1]

@@ -94,13 +94,13 @@ class Engines:
                 raise Abandoned
             guards_live = all(one.process.is_running() for one in self._launchers)
             if not guards_live or self.first_exit() or any(self.folder.glob("*.ended")):
-                raise EndedEarly(f"the cluster could not start: {self._cause()}\n{_NEXT}")
+                raise EndedEarly(f"the cluster could not start: {self.last_complaint()}\n{_NEXT}")
             if time.monotonic() > deadline:
                 raise ClusterError(f"{what} did not start within {START_LIMIT:g} s.\n{_NEXT}")
             time.sleep(0.005)
         return result
 
-    def _cause(self) -> str:
+    def last_complaint(self) -> str:
         """Return the one line of the logs that says most about why a process ended."""
         logs = [Path(one.output_file) for one in self._launchers]
         logs += [trace(self.folder, rank, "stderr") for rank in range(1, self.workers + 1)]

@@ -92,9 +92,21 @@ def launch(folder: Path, ranks: int) -> Any:
 
 def connect(connection_file: str) -> Any:
     import ipyparallel
+    import traitlets.log
 
     class Client(ipyparallel.Client):  # type: ignore[misc]
         def activate(self, *arguments: Any, **keywords: Any) -> None:
             """Leave `%px` to a cluster of the user's own."""
 
-    return Client(connection_file, profile_dir=str(Path(connection_file).parents[1]), timeout=20)
+    def is_news(record: logging.LogRecord) -> bool:
+        return "signing is disabled" not in record.getMessage()  # as Curve does that job
+
+    log: Any = traitlets.log.get_logger()
+    log = getattr(log, "logger", log)
+    log.addFilter(is_news)
+    try:
+        return Client(
+            connection_file, profile_dir=str(Path(connection_file).parents[1]), timeout=20
+        )
+    finally:
+        log.removeFilter(is_news)

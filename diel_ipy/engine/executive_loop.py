@@ -47,8 +47,8 @@ class ExecutiveLoop:
         self._poller = zmq.Poller()
         self._poller.register(caller.socket, zmq.POLLIN)
         self._poller.register(self._bell.fileno(), zmq.POLLIN)
-        # A monotonic clock that reads like the wall clock, which the workers' stamps use.
-        self._epoch = time.time() - time.monotonic()
+        self._epoch = 0.0
+        """Makes the monotonic clock read like the wall clock, which the workers' stamps use."""
 
     def serve(self) -> None:
         """Run until the caller says `Quit`."""
@@ -66,6 +66,8 @@ class ExecutiveLoop:
             for command in self._caller.receive():
                 if isinstance(command, m.Quit):
                     return self._quit()
+                if not self._executive.runs:  # a laptop may have slept since the last one
+                    self._epoch = time.time() - clock()
                 self._send(handle(None, command, clock() + self._epoch))
                 busy = clock()
             if now >= tick:

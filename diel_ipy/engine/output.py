@@ -16,7 +16,7 @@ import threading
 from typing import Any
 
 from diel_ipy.engine.site import Site
-from diel_ipy.engine.traces import SENT, STREAMS, trace
+from diel_ipy.engine.traces import MAGIC, SENT, STREAMS, trace
 from diel_ipy.engine.uplink import Uplink
 from diel_ipy.executive.facts import LaunchKey
 from diel_ipy.executive.messages import Output
@@ -34,8 +34,7 @@ class _Stream:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         self._sink, self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND), descriptor
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._start = self._freed = self._sent = SENT.size
-        self._mark(SENT.size)
+        self._empty()
         self.connect()
 
     def connect(self) -> None:
@@ -47,25 +46,22 @@ class _Stream:
 
     def begin(self) -> None:
         if self._sent > _SPENT:
-            os.ftruncate(self._file, SENT.size)
-            self._freed = SENT.size
-            self._mark(SENT.size)
-        self._start = self._sent
-
-    def tail(self, size: int) -> str:
-        start = max(self._start, os.lseek(self._file, 0, os.SEEK_END) - size)
-        return os.pread(self._file, size, start).decode(errors="replace")
+            self._empty()
 
     def take(self) -> list[tuple[str, int]]:
         """Return what is new, in parts, each with the bytes that were skipped before it."""
         start, end = self._sent, os.lseek(self._file, 0, os.SEEK_END)
         if end == start:
             return []
-        start = min(start, end) if end >= SENT.size else end  # `echo > /dev/stdout` truncates it
+        if reopened := os.pread(self._file, len(MAGIC), 0) != MAGIC:
+            start = 0  # `echo > /dev/stdout` begins the file anew
         spans = [(start, end - start, 0)]
         if end - start > 2 * _PART:
             spans = [(start, _PART, 0), (end - _PART, _PART, end - start - 2 * _PART)]
         parts = [(self._decoder.decode(os.pread(self._file, n, at)), gap) for at, n, gap in spans]
+        if reopened:
+            self._empty()
+            return parts
         self._mark(end)
         if end - self._freed > 16 * _SPENT and hasattr(_libc, "fallocate"):
             first, size = ctypes.c_int64(4096), ctypes.c_int64(end - _SPENT)
@@ -73,9 +69,14 @@ class _Stream:
             self._freed = end
         return parts
 
+    def _empty(self) -> None:
+        os.ftruncate(self._file, SENT.size)
+        self._freed = 0
+        self._mark(SENT.size)
+
     def _mark(self, sent: int) -> None:
         self._sent = sent
-        os.pwrite(self._file, SENT.pack(sent), 0)
+        os.pwrite(self._file, SENT.pack(MAGIC, sent), 0)
 
 
 class Outputs:
@@ -121,9 +122,6 @@ class Outputs:
                 for text, skipped in stream.take():
                     assert source is not None
                     self._uplink.send(Output(*source, name, text, skipped))
-
-    def stderr_tail(self) -> str:
-        return "\n".join(self._streams["stderr"].tail(4000).splitlines()[-15:])
 
     def _publish(self, data: dict[str, Any], metadata: Any = None, *_: Any, **__: Any) -> None:
         self.flush()

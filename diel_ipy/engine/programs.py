@@ -6,10 +6,10 @@ import _ctypes
 import ctypes
 import os
 import re
+import select
 import shlex
 import signal
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,23 +24,47 @@ class ProgramError(Exception):
     """A program, or a compiled function, could not be run or ended badly."""
 
 
-def run_command(module: Module, diel: Diel, home: str, stderr_tail: Callable[[], str]) -> None:
+def run_command(module: Module, diel: Diel, home: str) -> None:
     program, *arguments = (_filled(word, diel) for word in (*(module.command or ()), *diel.args))
     words = [_located(program, home) if os.sep in program else program, *arguments]
     source = _located(_filled(module.stdin, diel), home) if module.stdin else os.devnull
     try:
         with open(source, "rb") as stdin:
-            status = subprocess.call(words, stdin=stdin)
+            pipe = subprocess.PIPE
+            process = subprocess.Popen(words, stdin=stdin, stdout=pipe, stderr=pipe, bufsize=0)
     except OSError as error:
         raise ProgramError(f"cannot use {error.filename!r}: {error.strerror}") from None
+    with process:
+        errors = _relay(process)
     diel._ledger.check()
-    if status:
+    if status := process.returncode:
         how = f"exited with status {status}"
         if status < 0:
             how = f"was ended by a signal ({signal.strsignal(-status)})"
-        tail = "".join(f"\n  {line}" for line in stderr_tail().splitlines())
+        tail = "".join(f"\n  {line}" for line in errors.splitlines()[-15:])
         ending = f" The end of its stderr:{tail}" if tail else ""
         raise ProgramError(f"`{shlex.join([program, *arguments])}` {how}.{ending}")
+
+
+def _relay(process: subprocess.Popen[bytes]) -> str:
+    """Pass on a program's output until it ends, and return the end of its stderr.
+
+    It gets pipes, not our own files, which a script's `> /dev/stderr` would cut short.
+    """
+    assert process.stdout and process.stderr
+    targets, errors = {process.stdout.fileno(): 1, process.stderr.fileno(): 2}, b""
+    after_the_end = 32  # reads, enough to empty the pipes: its children may write on for ever
+    while targets and after_the_end:
+        ended = process.poll() is not None
+        ready = select.select(list(targets), [], [], 0 if ended else 0.05)[0]
+        after_the_end = after_the_end - ended if ready or not ended else 0
+        for pipe in ready:
+            if data := os.read(pipe, 65536):
+                os.write(targets[pipe], data)
+                errors = (errors + data)[-4000:] if targets[pipe] == 2 else errors
+            else:
+                del targets[pipe]
+    return errors.decode(errors="replace")
 
 
 def call_library(module: Module, diel: Diel, home: str) -> None:

@@ -8,6 +8,7 @@ import sys
 import traceback
 from pathlib import Path
 
+from diel_ipy.engine.traces import FAULT
 from diel_ipy.transport.control import ControlSocket, Invitation
 
 
@@ -40,4 +41,4 @@ def serve(name: str, folder: Path, invitation: Invitation, ranks: int) -> None:
             loop.serve()
     except BaseException:
         traceback.print_exc()
-    os._exit(70)
+    os._exit(FAULT)

@@ -10,7 +10,6 @@ import os
 import random
 import signal
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -129,15 +128,23 @@ def using_threads(threads: int) -> Iterator[None]:
         threadpool_limits(int(usual) if usual.isdigit() else 1)  # also those loaded meanwhile
 
 
-def end_children() -> None:
-    """Kill the programs that users' code has started."""
+def end_children(reap: bool = True) -> None:
+    """Kill the programs that users' code has started. Reap them only once that code has ended."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return
-    for child in psutil.Process().children(recursive=True):
+    children = [child for child in psutil.Process().children(recursive=True) if not _stays(child)]
+    for child in children:
         with contextlib.suppress(psutil.Error):
-            if "resource_tracker" not in " ".join(child.cmdline()):  # multiprocessing keeps one
-                child.kill()
-                if threading.current_thread() is threading.main_thread():
-                    child.wait(1)
+            child.kill()
+    if reap:
+        psutil.wait_procs(children, 1)
+
+
+def _stays(child: psutil.Process) -> bool:
+    """multiprocessing starts one tracker for the life of the process."""
+    try:
+        return "resource_tracker" in " ".join(child.cmdline())
+    except psutil.Error:
+        return False

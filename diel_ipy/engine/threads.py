@@ -5,9 +5,11 @@ from __future__ import annotations
 import sys
 import threading
 import traceback
+from types import FrameType
+from typing import Any
 
 from diel_ipy.executive.facts import Wait
-from diel_ipy.serialise.origins import is_installed
+from diel_ipy.serialise.origins import OURS, is_installed
 from diel_ipy.transport.ledger import Ledger
 
 
@@ -15,9 +17,16 @@ class UserThreads:
     def __init__(self) -> None:
         self._before = threading.enumerate()
 
+    def may_act(self) -> bool:
+        """Whether any new thread, even an idle one, could yet send what a rank waits for."""
+        return any(type(thread).__name__ != "TMonitor" for thread in self._new())  # that is tqdm's
+
+    def _new(self) -> list[threading.Thread]:
+        return [thread for thread in threading.enumerate() if thread not in self._before]
+
     def at_work(self) -> list[threading.Thread]:
         """Return the new threads that run the user's code, or will: not a library's idle ones."""
-        new = [thread for thread in threading.enumerate() if thread not in self._before]
+        new = self._new()
         frames = sys._current_frames() if new else {}
         return [
             thread
@@ -40,8 +49,10 @@ class UserThreads:
         return "a module left a thread running" if self.at_work() else ""
 
 
-def _runs_users_code(thread: threading.Thread, frames: dict) -> bool:  # type: ignore[type-arg]
+def _runs_users_code(thread: threading.Thread, frames: dict[Any, FrameType]) -> bool:
     codes = [frame.f_code for frame, _ in traceback.walk_stack(frames[thread.ident])]
-    if any(not is_installed(code.co_filename) or "diel_ipy" in code.co_filename for code in codes):
+    if any(
+        not is_installed(code.co_filename) or code.co_filename.startswith(OURS) for code in codes
+    ):
         return True
     return all(code.co_filename == threading.__file__ for code in codes)  # it is just starting

@@ -12,8 +12,10 @@ from typing import NamedTuple
 from diel_ipy.executive.facts import Place
 
 STREAMS = {"stdout": 1, "stderr": 2}
-SENT = struct.Struct("q")
-"""A stream's file begins with the offset up to which it has been passed on."""
+MAGIC, SENT = b"\0diel\0\0\0", struct.Struct("8sq")
+"""A stream's file begins with `MAGIC`, and the offset up to which it has been passed on."""
+FAULT = 70
+"""The exit status of a rank whose own loop has failed."""
 DUMP_SIGNAL = signal.SIGUSR2
 """Makes a rank write its stack, even from C code that holds the GIL."""
 
@@ -35,8 +37,8 @@ def unsent(folder: Path, rank: int, stream: str, most: int = 20_000) -> str:
     """Return the end of what a rank printed and did not live to pass on."""
     try:
         with trace(folder, rank, stream).open("rb") as file:
-            (sent,) = SENT.unpack(file.read(SENT.size))
-            file.seek(max(sent, file.seek(0, 2) - most))
+            magic, sent = SENT.unpack(file.read(SENT.size))
+            file.seek(max(sent if magic == MAGIC else 0, file.seek(0, 2) - most))
             return file.read().decode(errors="replace")
     except (OSError, struct.error):
         return ""

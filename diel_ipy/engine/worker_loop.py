@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import sys
 from typing import NamedTuple
 
+import psutil
 from mpi4py import MPI
 
 from diel_ipy.engine.interrupt import Interrupter
@@ -20,6 +22,8 @@ from diel_ipy.executive import messages as m
 from diel_ipy.transport import world
 from diel_ipy.workflow.job import Options, PackedGroup
 from diel_ipy.workflow.plan import Plan
+
+_GARBAGE = 20_000_000
 
 
 class KnownRun(NamedTuple):
@@ -43,6 +47,9 @@ class WorkerLoop:
         world.install()
         sys.setswitchinterval(0.0002)  # the side thread needs the GIL briefly, but often
         self.side = SideThread(self)
+        gc.freeze()  # so that collections need not walk through all of IPython
+        self._process = psutil.Process()
+        self._memory = self._process.memory_info().rss
 
     def serve(self) -> None:
         """Run until the executive says `Quit`."""
@@ -65,3 +72,6 @@ class WorkerLoop:
             self.interrupter.install()
             while stray := MPI.COMM_SELF.Improbe(status=(status := MPI.Status())):
                 stray.Recv(bytearray(status.Get_count()))
+        if self._process.memory_info().rss > self._memory + _GARBAGE:
+            gc.collect()  # an idle worker would keep a run's arrays in cycles for ever
+            self._memory = self._process.memory_info().rss

@@ -68,7 +68,7 @@ class Waits:
 
     def _find_blocked(self) -> Iterator[tuple[Address, Report]]:
         for ring in self._run.rings():
-            for worker in ring.running() if ring.deadline is None else ():
+            for worker in () if ring.stopping else ring.running():
                 new, old = ring.reports.get(worker), ring.earlier_reports.get(worker)
                 if not (new and old and new.wait and old.wait and new.wait.certain):
                     continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from diel_ipy.executive.facts import Address, Block, Counts, LaunchKey, Tally
@@ -18,6 +19,7 @@ STATES = (
     "Failed",
     "Out",
 )
+CLOSING_DEADLINE = 60.0
 _SEEN_BY_MASTER = STATES[2:6]
 
 
@@ -28,8 +30,9 @@ class Ring:
         self.finished: dict[Address, Finished] = {}
         self.closed: dict[Address, Closed] = {}
         self.failed = False
-        self.deadline: float | None = None
-        """When its ranks must have stopped and closed, once they have been told to stop."""
+        self.stopping = False
+        self.deadline = math.inf
+        """When its ranks must have closed, once they have finished or been told to stop."""
         self.reports: dict[Address, Report] = {}
         self.earlier_reports: dict[Address, Report] = {}
         self.surveyed: set[Address] = set()
@@ -54,6 +57,7 @@ class Ring:
         if len(self.finished) < len(self.workers):
             return False
         self._enter("Failed" if self.failed else "Done", now)
+        self.deadline = min(self.deadline, now + CLOSING_DEADLINE)
         return True
 
     def unsafe(self) -> str:

@@ -143,7 +143,8 @@ def _advice(positions: Sequence[Position]) -> str:
                 "All ranks must call the same collectives, in the same order, with the same root."
             )
         return "Every rank must make this call, or none. Is it under an `if`, or in unequal loops?"
-    if any("has arrived" in remark for position in positions for remark in position.remarks):
+    receivers = [p for p in positions if p.wait and any(n.kind == "receive" for n in p.wait.needs)]
+    if any(position.remarks for position in receivers):
         return (
             "A message is there, but its tag or source is not the one asked for. Make them agree."
         )

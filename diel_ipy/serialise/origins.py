@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import sysconfig
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -23,6 +24,15 @@ def is_installed(filename: str) -> bool:
     return filename.startswith((PACKAGE, _STANDARD_LIBRARY, "<frozen ", "src/mpi4py/")) or any(
         part in ("site-packages", "dist-packages") for part in Path(filename).parts
     )
+
+
+def is_findable(module: str | None) -> bool:
+    """False for a module that was loaded from a file off the path, as a worker cannot import it."""
+    filename = getattr(sys.modules.get(module or ""), "__file__", None)
+    if not module or not isinstance(filename, str) or is_installed(filename):
+        return True
+    package = module.partition(".")[0]
+    return package == "__main__" or any(f.find_spec(package, None) for f in sys.meta_path)
 
 
 def users_own(frames: Sequence[T], filename: Callable[[T], str]) -> list[T]:

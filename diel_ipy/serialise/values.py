@@ -9,16 +9,19 @@ from __future__ import annotations
 
 import builtins
 import io
+import marshal
 import pickle
 import sys
 import uuid
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import reduce
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
+from diel_ipy.serialise.origins import is_findable
 from diel_ipy.serialise.packed import LARGE, Blob, Packed
 
 ClassKey = tuple[str, str, str]
@@ -112,10 +115,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     for_ring: bool
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle would drop the file name, which errors need
+            return marshal.loads, (marshal.dumps(value),)
         numpy = sys.modules.get("numpy")
         if numpy and isinstance(value, numpy.ndarray) and not value.flags.writeable:
             return value.copy().__reduce_ex__(5)  # or it would arrive read-only
-        reduced = super().reducer_override(value)
+        if type(value) is FunctionType and not is_findable(value.__module__):
+            return self._dynamic_function_reduce(value)
+        if isinstance(value, type) and not is_findable(value.__module__):
+            reduced = cloudpickle.cloudpickle._dynamic_class_reduce(value)
+        else:
+            reduced = super().reducer_override(value)
         if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 6:
             return reduced
         origin, _, token = key = self.serialiser._key(value)
