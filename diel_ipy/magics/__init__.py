@@ -5,8 +5,6 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from IPython.core.magic import needs_local_scope, no_var_expand
-
 from diel_ipy.arguments import Commands, HelpShown
 from diel_ipy.errors import WorkflowError
 from diel_ipy.magics import declaring, files, running, watching
@@ -18,6 +16,8 @@ _WITH_A_CELL = (declaring.module, running.run)
 
 
 def load(shell: Any) -> None:
+    from IPython.core.magic import needs_local_scope, no_var_expand  # `diel run` does without
+
     notebook = shell.diel_notebook = Notebook(shell)
     commands = Commands("%diel")
     for family in (declaring, running, files, watching):

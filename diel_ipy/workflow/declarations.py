@@ -30,7 +30,7 @@ class Module:
     command: tuple[str, ...] | None = None
     library: str | None = None
     symbol: str | None = None
-    """The function to call in `library`."""
+    """The function to call in `library`; or in `source`, which is then not run as a cell."""
     size: int = 1
     settings: dict[str, Any] = field(default_factory=dict)
     args: tuple[Any, ...] = ()

@@ -14,7 +14,7 @@ from diel_ipy.workflow.declarations import Module
 
 T = TypeVar("T")
 
-PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|(?<!\$)\{([^\W\d]\w*)(:[^{}\s]*)?\}")
+PLACEHOLDER = re.compile(r"\{\{(\w+(?::[^{}\s]*)?)\}\}|(?<!\$)\{([^\W\d]\w*)(:[^{}\s]*)?\}")
 """`{name}` or `{name:format}` in a command; `{{name}}` is its escape. `${name}` is the shell's."""
 
 LAUNCH_WORDS = ("member", "rank", "size", "iteration", "module", "group")
@@ -35,7 +35,7 @@ def takes(module: Module) -> Takes:
     if module.function is not None:
         return _of_function(module)
     if module.source is not None:
-        return _of_source(module.source)
+        return _of_source(module.source, module.symbol)
     texts = (*(module.command or ()), module.stdin or "", *map(str, module.args))
     words = frozenset(m[2] for text in texts for m in PLACEHOLDER.finditer(text) if m[2])
     return Takes(words, words - set(LAUNCH_WORDS), strict=False)
@@ -92,13 +92,18 @@ def _of_function(module: Module) -> Takes:
 
 
 @lru_cache(maxsize=256)
-def _of_source(source: str) -> Takes:
-    tree = ast.parse(source)
-    mains = [n for n in tree.body if isinstance(n, ast.FunctionDef) and n.name == "main"]
-    positional = [*mains[-1].args.posonlyargs, *mains[-1].args.args] if mains else []
-    if not positional or positional[0].arg != "diel":
-        return _of_script(tree)
-    spec = mains[-1].args
+def definitions(source: str) -> dict[str, ast.arguments]:
+    """Return the parameters of each function at the top level of `source`."""
+    kinds = ast.FunctionDef | ast.AsyncFunctionDef
+    return {node.name: node.args for node in ast.parse(source).body if isinstance(node, kinds)}
+
+
+@lru_cache(maxsize=256)
+def _of_source(source: str, symbol: str | None) -> Takes:
+    spec = definitions(source).get(symbol or "main")
+    positional = [*spec.posonlyargs, *spec.args] if spec else []
+    if not spec or not (symbol or (positional and positional[0].arg == "diel")):
+        return _of_script(ast.parse(source))
     required = [p.arg for p in positional[1 : len(positional) - len(spec.defaults)]]
     required += [p.arg for p, d in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if not d]
     named = frozenset(p.arg for p in (*positional[1:], *spec.kwonlyargs))

@@ -6,6 +6,7 @@ import math
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from diel_ipy.errors import WorkflowError
@@ -15,7 +16,7 @@ from diel_ipy.workflow.declarations import Boundary, Group, Module, Who
 from diel_ipy.workflow.plan import Plan
 from diel_ipy.workflow.planner import make_plan
 from diel_ipy.workflow.points import points_by_rank
-from diel_ipy.workflow.settings import check_taken
+from diel_ipy.workflow.settings import check_taken, definitions
 
 PathLike = str | os.PathLike[str]
 MAX_SIZE = 1_000_000
@@ -44,6 +45,56 @@ class Workflow:
             f" boundaries {list(self.boundaries)}>"
         )
 
+    def __eq__(self, other: object) -> bool:
+        """Two workflows are equal if they would be saved as the same files."""
+        from diel_ipy.workflow.saving.contents import contents
+
+        if not isinstance(other, Workflow):
+            return NotImplemented
+        try:
+            return self is other or contents(self) == contents(other)
+        except WorkflowError:
+            return False
+
+    @staticmethod
+    def load(
+        path: PathLike,
+        modules: Mapping[str, Callable[..., Any]] | PathLike | None = None,
+        *,
+        declared: Mapping[str, Module] | None = None,
+    ) -> Workflow:
+        """Read an openDIEL `.cfg` file, or the `workflow.cfg` in a folder.
+
+        A function is sought in `modules` (a dict, or a `.py` file), then in the module's `library`,
+        then among the `declared` modules of another workflow.
+        """
+        from diel_ipy.workflow.cfg import CFG
+        from diel_ipy.workflow.cfg.loading import load
+
+        file = Path(checks.path(path, "a workflow file") or "").expanduser()
+        return load(file / CFG if os.path.isdir(file) else file, modules, declared or {})
+
+    def save(self, folder: PathLike) -> Path:
+        """Write `workflow.cfg`, and a `.py` file for each module that is Python. Return the first.
+
+        It raises `WorkflowError` rather than overwrite a file that it did not write itself.
+        """
+        from diel_ipy.workflow.cfg import CFG
+        from diel_ipy.workflow.saving.contents import contents
+        from diel_ipy.workflow.saving.folder import write
+
+        self.plan()
+        place = Path(checks.path(folder, "the folder to save in") or "").expanduser()
+        write(place, contents(self))
+        return place / CFG
+
+    def update(self, other: Workflow) -> None:
+        """Take over the declarations of `other`, which replace those of the same names."""
+        self.modules.update(other.modules)
+        self.groups.update(other.groups)
+        self.boundaries.update(other.boundaries)
+        self.gpus = self.gpus if other.gpus is None else other.gpus
+
     def module(
         self,
         name: str,
@@ -69,6 +120,7 @@ class Workflow:
     ) -> Module:
         """Declare a module: a `function(diel, **settings)`, the `source` of a cell, a `command`,
         or the function `symbol` (by default `name`) in a compiled shared `library`.
+        With `source`, a `symbol` is a function that it defines, to be called in place of `main`.
         """
         of = f"of module {checks.name(name, 'a module')!r}"
         if sum(code is not None for code in (function, source, command, library)) != 1:
@@ -89,7 +141,7 @@ class Workflow:
             source,
             None if command is None else _words(command, of),
             checks.path(library, f"the library {of}"),
-            None if library is None else symbol or name,
+            symbol if library is None else symbol or name,
             checks.count(size, f"the size {of}", most=MAX_SIZE),
             checks.keyed(settings, f"the settings {of}"),
             (args,) if isinstance(args, str) else tuple(args),
@@ -106,6 +158,8 @@ class Workflow:
         )
         if source is not None:
             _check_syntax(module)
+        if symbol is not None and library is None:
+            _check_symbol(module, symbol)
         check_taken(module, module.settings)
         self.modules[name] = module
         return module
@@ -244,6 +298,13 @@ def _check_syntax(module: Module) -> None:
         ) from None
     except ValueError as error:
         raise WorkflowError(f"the source of module {module.name!r} is not text: {error}.") from None
+
+
+def _check_symbol(module: Module, symbol: str) -> None:
+    found = definitions(module.source or "")
+    spec = found[checks.known(symbol, found, f"module {module.name!r} calls", "in its source")]
+    if not (spec.posonlyargs or spec.args or spec.vararg):
+        raise WorkflowError(f"the function {symbol!r} must take `diel` as its first parameter.")
 
 
 def _sweep_values(values: Any, what: str) -> tuple[Any, ...]:

@@ -1,0 +1,75 @@
+"""The Python value of a setting, an argument or a point of a sweep."""
+
+from __future__ import annotations
+
+import ast
+import json
+from pathlib import Path
+from typing import Any
+
+from diel_ipy.workflow import checks
+from diel_ipy.workflow.cfg.nodes import Node
+from diel_ipy.workflow.side_files import Pickled, Variable
+
+_FORMS = ("python", "float", "path", "dtype", "value", "file", "variable")
+
+
+def value_of(node: Node, folder: Path) -> Any:
+    """Scalars and lists are themselves. A group spells what libconfig has no syntax for."""
+    if isinstance(node.value, list):
+        return [value_of(item, folder) for item in node.items()]
+    if not isinstance(node.value, dict):
+        return node.value
+    form = node.section(f"the value of {node.key!r}", _FORMS)
+    try:
+        match sorted(form):
+            case ["python"]:
+                return ast.literal_eval(form["python"].text())
+            case ["float"]:
+                return float(form["float"].text())
+            case ["path"]:
+                return Path(form["path"].text())
+            case ["variable"]:
+                return Variable(form["variable"].text())
+            case ["file"]:
+                return _from_file(form["file"].text(), folder)
+            case ["dtype", "value"]:
+                import numpy as np
+
+                with form["dtype"].blamed():
+                    dtype = checks.dtype(form["dtype"].value, "'dtype'")
+                return np.array(value_of(form["value"], folder), dtype)[()]
+    except (
+        *(OSError, EOFError, ValueError, TypeError, SyntaxError),
+        *(OverflowError, MemoryError, RecursionError),
+    ) as error:
+        problem = "it is not a Python literal" if "python" in form else error
+        raise node.error(f"the value of {node.key!r} cannot be read: {problem}.") from None
+    raise node.wrong("one of python, float, path, file and variable, or both dtype and value")
+
+
+def keyed(node: Node) -> dict[str, Node]:
+    """Return a group, or a list of (key, value) pairs for keys that libconfig does not allow."""
+    if not isinstance(node.value, list):
+        return node.entries()
+    found: dict[str, Node] = {}
+    for pair in node.items():
+        if len(pair.items()) != 2:
+            raise pair.wrong('a group, or pairs such as ("n", 10)')
+        key, value = pair.items()
+        value.key = key.text()
+        if found.setdefault(value.key, value) is not value:
+            raise key.error(f"{value.key!r} is repeated.")
+    return found
+
+
+def _from_file(name: str, folder: Path) -> Any:
+    if name.endswith(".npy"):
+        import numpy as np
+
+        return np.load(folder / name)
+    if name.endswith(".json"):
+        return json.loads((folder / name).read_bytes())
+    if not name.endswith(".pickle"):
+        raise ValueError(f"{name} is not a .npy, .json or .pickle file")
+    return Pickled(name, (folder / name).read_bytes())

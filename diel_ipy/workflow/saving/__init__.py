@@ -1,0 +1,1 @@
+"""From a workflow to a folder: `workflow.cfg`, a `.py` file for each module, and their data."""
