@@ -14,8 +14,11 @@ def main(words: Sequence[str] | None = None) -> int:
     commands = Commands("diel")
     for family in (demo, setting_up, batch):
         family.add_commands(commands)
+    words = sys.argv[1:] if words is None else words
+    if batch.job_rank():
+        return batch.follow_rank_0(commands, words)
     try:
-        command, arguments = commands.read(sys.argv[1:] if words is None else words)
+        command, arguments = commands.read(words)
         return command(arguments) or 0
     except HelpShown:
         return 0

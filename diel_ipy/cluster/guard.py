@@ -21,8 +21,7 @@ _BECOME_SUBREAPER = 36
 def main(kernel: int, folder: str, name: str, command: list[str]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
-        if prctl := getattr(ctypes.CDLL(None), "prctl", None):
-            prctl(_BECOME_SUBREAPER, 1, 0, 0, 0)  # so that orphans stay among our descendants
+        adopt_orphans()
         os.chdir(folder)
         child = os.posix_spawnp(command[0], command, os.environ)
         while os.getppid() == kernel:
@@ -33,11 +32,17 @@ def main(kernel: int, folder: str, name: str, command: list[str]) -> None:
                         Path(f"{name}.ended").touch()
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        _kill_descendants()
+        kill_descendants()
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _kill_descendants() -> None:
+def adopt_orphans() -> None:
+    """Keep them among our descendants."""
+    if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+        prctl(_BECOME_SUBREAPER, 1, 0, 0, 0)
+
+
+def kill_descendants() -> None:
     import psutil
 
     while descendants := psutil.Process().children(recursive=True):
