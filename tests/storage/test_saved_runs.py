@@ -196,6 +196,17 @@ def test_notes_and_a_thinned_frame_are_kept():
     assert (kept.step, kept.shape, kept.parts[0].values.shape) == (3, (4, 4), (2, 2))
 
 
+def test_a_frame_that_was_not_whole_does_not_load_as_whole():
+    def frame(key):
+        packed = saving.notebook_serialiser().pack(np.ones(2))
+        return m.Frame(key, "f", (Block(0, 1, (2,), None, packed, (1,), {}, {}),), False)
+
+    run = ended(one_module("pass"), lambda member: 1, frame)
+    run.mirror.whole_fields.pop("f").whole = False
+    with pytest.raises(dl.DielError, match="no whole frame"):
+        reloaded(reloaded(run)).field("f")
+
+
 def test_no_code_from_the_file_runs_without_trust():
     class Marker:
         def __reduce__(self):

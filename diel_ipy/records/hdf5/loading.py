@@ -96,6 +96,8 @@ class _Loader:
             mirror.fields[name] = None
             if row:
                 mirror.apply(frame_from(row, self._number, name))
+                if isinstance(row["values"], list) and name in mirror.whole_fields:
+                    mirror.whole_fields.pop(name).whole = False  # rounded, though not thinned
         if output := self._value("output"):
             mirror.transcript.note(output.removesuffix("\n"))
         mirror.notes = self._column("notes")
