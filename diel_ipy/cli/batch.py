@@ -67,6 +67,8 @@ def follow_rank_0(commands: Commands, words: Sequence[str]) -> int:
 
 def plan(arguments: Namespace) -> None:
     """Draw a workflow's groups, their order and the workers needed. Nothing is started."""
+    for name in [name for name in os.environ if name.startswith(("PMI_", "PMIX_"))]:
+        del os.environ[name]  # or a file that starts MPI would wait for ranks that have left
     print(draw(_workflow(arguments).plan(arguments.only)))
 
 

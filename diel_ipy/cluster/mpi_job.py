@@ -22,6 +22,7 @@ from diel_ipy.cluster.conductor import Conductor
 from diel_ipy.cluster.engines import SITE, Abandoned, Engines
 from diel_ipy.cluster.rank_guard import Guarded
 from diel_ipy.cluster.request import RunOptions, check_fit, prepare
+from diel_ipy.engine.traces import FAULT
 from diel_ipy.errors import WorkerLostError, WorkflowError, counted
 from diel_ipy.executive import messages as m
 from diel_ipy.records import Run
@@ -52,7 +53,7 @@ def serve_as_worker(rank: int) -> None:
         finalize()
     except BaseException:
         traceback.print_exc()
-        os._exit(70)
+        os._exit(FAULT)
     # Python's exit would wait for a module's threads. `os._exit` would skip C's exit handlers,
     # in which MPICH takes leave of mpiexec.
     ctypes.PyDLL(None).exit(0)
@@ -146,7 +147,7 @@ class _Ranks(Engines):
             control.close()
         except BaseException:
             traceback.print_exc()
-            os._exit(70)
+            os._exit(FAULT)
 
     def dead(self) -> list[int]:
         return [first[0]] if (first := self.first_exit()) else []

@@ -55,6 +55,8 @@ class Guarded:
 
 def _stand_in(child: int) -> NoReturn:
     launcher = os.getppid()
+    # gforker would report success for ranks that a signal has ended.
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
         if os.getppid() != launcher:
             os._exit(1)

@@ -182,12 +182,14 @@ def test_ctrl_c_cancels_the_run(start, launcher):
     assert (command.finish().status, command.err) == (130, "Interrupted: the run was cancelled.\n")
 
 
-def test_nothing_outlives_a_killed_mpiexec(start):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_nothing_outlives_a_killed_mpiexec(start, number):
     command = start(GFORKER, "flow.py", "--set", "how=sleep")
     until(lambda: len(list(Path().glob("started-*"))) == 2, 60)
     assert len(command.processes()) > 3
-    command.process.kill()
-    assert command.finish().processes() == []
+    command.process.send_signal(number)
+    assert command.finish().status != 0
+    assert command.processes() == []
 
 
 def test_a_crash_on_another_host_is_told_from_there(start, monkeypatch):
@@ -225,6 +227,13 @@ def test_a_wrong_file_or_option_has_status_2(capsys, text, options, said):
     assert main(["run", "flow.py", "--json", *options.split()]) == 2
     out, err = capsys.readouterr()
     assert (out, said in err) == ("", True), err
+
+
+def test_plan_under_mpiexec_is_drawn_once_even_if_the_file_starts_mpi(monkeypatch):
+    monkeypatch.setenv("UCX_TLS", "self,sysv")
+    Path("flow.py").write_text(f"from mpi4py import MPI\n{WORKFLOW}")
+    words = [BIN / GFORKER, "-n", "2", BIN / "diel", "plan", "flow.py"]
+    assert subprocess.check_output(words, text=True, timeout=60).count("2 workers") == 1
 
 
 def test_plan_runs_none_of_the_code_that_a_cfg_file_names(capsys):
