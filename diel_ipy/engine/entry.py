@@ -19,6 +19,7 @@ from diel_ipy.engine.surroundings import using_threads
 from diel_ipy.serialise.cells import compile_cell, publish_source
 from diel_ipy.serialise.origins import OURS
 from diel_ipy.workflow.job import PackedGroup
+from diel_ipy.workflow.python_files import as_library, reach
 from diel_ipy.workflow.settings import of_member
 
 
@@ -74,6 +75,11 @@ class Entry:
         publish_source(source, filename)
         if os.path.isabs(filename):
             self._main.__file__ = filename
+            reach(Path(filename).parent)
+        if symbol := self._module.symbol:
+            with as_library(self._main):
+                self._call(exec, compile_cell(source, filename), vars(self._main))
+            return vars(self._main)[symbol]  # type: ignore[no-any-return]
         taken = vars(self._main).get("main")
         self._call(exec, compile_cell(source, filename), vars(self._main))
         main = vars(self._main).get("main")
