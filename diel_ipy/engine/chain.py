@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Side:
 
     def copy(self, out: Array | None = None) -> Any:
         """Return what is at the seam. With no peer, `out` is returned as it is."""
-        if self.link is None:
+        if self.link is None or (out is not None and self.link is self._chain._dropped()):
             return out
         values = self.link.values.array
         return values.copy() if out is None else copy_into(out, values, self._chain._title)
@@ -51,6 +52,10 @@ class Chain(Linked):
                 self._links.append(link)
             sides.append(Side(self, link))
         self.up, self.down = sides
+        self._counters = seat.counters
+        self._last: tuple[Array | None, int, int] | None = None
+        """The grid (None for `move`), the depth and the step of the last exchange."""
+        self._moving = False
         self._length = max([declared.length or 0, *(len(k.values.array) for k in self._links)])
 
     def __repr__(self) -> str:
@@ -68,6 +73,7 @@ class Chain(Linked):
         """
         self._check(grid, depth)
         self._seat.ledger.check()
+        self._last, dropped = (grid, depth, self._counters.steps.count), self._dropped()
         direct = grid.dtype == self.dtype and grid.flags.c_contiguous
         seams = [
             (link.channel, own, ghost)
@@ -75,7 +81,7 @@ class Chain(Linked):
                 (self.up.link, grid[depth : 2 * depth], grid[:depth]),
                 (self.down.link, grid[-2 * depth : -depth], grid[-depth:]),
             )
-            if link
+            if link and link is not dropped
         ]
         parcels = [
             channel.send(own if direct else converted(own, self.dtype, self._title).copy())
@@ -99,6 +105,38 @@ class Chain(Linked):
         for (channel, _, _), parcel in zip(seams, parcels, strict=True):
             if parcel:
                 channel.wait_delivered(parcel, call)
+
+    def move(self, peer: str | None = None) -> None:
+        self._last, self._moving = (None, 1, self._counters.steps.count), True
+        try:
+            super().move(peer)
+        finally:
+            self._moving = False
+
+    def ghosts(self) -> Iterator[tuple[str, Array, int, bool]]:
+        """Yield each side's name, nearest ghost row, bytes of this step, and if it is dropped."""
+        grid, depth, step = self._last or (None, 1, -1)
+        for name, link, row in (("up", self.up.link, depth - 1), ("down", self.down.link, -depth)):
+            if link:
+                ghost = link.values.array if grid is None else np.atleast_1d(grid[row])
+                dropped = link is self._dropped()
+                crossed = step == self._counters.steps.count and not dropped
+                yield name, ghost, crossed * depth * ghost.size * self.dtype.itemsize, dropped
+
+    def _dropped(self) -> Link | None:
+        """Return the link that the teaching switch has cut, if it is one of this rank's."""
+        if (dropped := self._counters.dials.dropped) is None or dropped[0] != self.name:
+            return None
+        if dropped[1] == self._seat.rank:
+            return self.down.link
+        return self.up.link if (dropped[1] + 1) % self._seat.size == self._seat.rank else None
+
+    def _select(self, peer: str | None, sending: bool) -> list[Link]:
+        # A lone `send` may be received in a later step, so only `move` can be dropped safely.
+        links = super()._select(peer, sending)
+        if self._moving and (dropped := self._dropped()):
+            return [link for link in links if link is not dropped]
+        return links
 
     def _check(self, grid: Any, depth: Any) -> None:
         if not isinstance(grid, np.ndarray) or not grid.ndim or not grid.flags.writeable:

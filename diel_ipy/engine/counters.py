@@ -9,17 +9,18 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
-from time import monotonic
+from time import monotonic, sleep
 
-from diel_ipy.executive.facts import Wait
-from diel_ipy.executive.messages import Decide, Propose
-from diel_ipy.executive.steering import STEPS
+from diel_ipy.executive.facts import Activity, Dials, Wait
+from diel_ipy.executive.messages import Decide, Holding, Launch, Message, Propose
+from diel_ipy.executive.steering import LIMIT, PAUSE, STEPS
 from diel_ipy.transport.ledger import Ledger
 
 NEVER = sys.maxsize
 _LEAD = 0.004
 """Seconds ahead that a promise aims, so that the decision is usually back in time."""
 _PATIENCE = 0.02
+_UNTOUCHED = Dials()
 
 Act = Callable[[Decide, bool], None]
 """Takes a decided action. The flag says that the rank is already past the agreed count."""
@@ -36,10 +37,28 @@ class Counter:
 
 
 class Counters:
-    def __init__(self, ledger: Ledger, lock: threading.Lock, paused: bool) -> None:
-        self._ledger, self._lock = ledger, lock
-        self._paused, self._permits = paused, 0
-        self.steps = Counter(self._pause)
+    """`me` is the rank's module and number, and `send` reaches the executive."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        lock: threading.Lock,
+        order: Launch,
+        me: tuple[str, int],
+        send: Callable[[Message], None],
+    ) -> None:
+        self._ledger, self._lock, self._send = ledger, lock, send
+        self._key, self._me = order.key, me
+        self.paused, self.dials = order.paused, order.dials or _UNTOUCHED
+        self.loops = 0
+        """How many loops over `diel.steps()` the rank is in."""
+        self._permits = self._releases = 0
+        self._announced = -1
+        self._holding = False
+        self._held = (0.0, 0.0)
+        """The seconds for which the rank was held, and since when it is held now."""
+        self._stepped_at = 0.0
+        self.steps = Counter(self._steer)
         self.by_name = {STEPS: self.steps}
         self._reschedule(self.steps)
 
@@ -57,8 +76,21 @@ class Counters:
         self._ledger.until(decided, lambda: Wait("the other ranks' word", certain=False))
         for decision in self._take(counter, counter.count):
             counter.act(decision, decision.at != counter.count)
-        if counter is self.steps and self._paused:
-            self._ledger.until(self._may_step, lambda: Wait("a pause", certain=False))
+        if counter is self.steps:
+            if self.paused:
+                self._hold(self._may_step, PAUSE)
+            elif (turn := self._stepped_at + self.dials.pace) > monotonic():
+                self._hold(lambda: monotonic() >= turn, LIMIT)
+            self._stepped_at = monotonic()
+            self._dawdle()
+
+    def activity(self) -> Activity:
+        """Sum up the launch so far, less the time that the user held it. Any thread may ask."""
+        (held, since), whole = self._held, self._ledger.activity()
+        if not (held := held + (monotonic() - since if since else 0.0)):
+            return whole
+        spans = tuple(span for span in whole.spans if span[2] not in (PAUSE, LIMIT))
+        return Activity(whole.seconds - held, max(whole.waited - held, 0.0), whole.heard, spans)
 
     # The side thread calls the next four, with the lock held.
 
@@ -74,8 +106,10 @@ class Counters:
         (before, then), counter.seen = counter.seen, (counter.count, monotonic())
         count, now = counter.seen
         lead = 0 if proposal.exact else int((count - before) * _LEAD / max(now - then, _LEAD))
-        counter.promises[proposal.ticket] = (count + 1 + lead, proposal.exact)
-        return count + 1 + lead
+        # The step before which a rank holds has not begun, so it can still be changed.
+        limit = count if counter is self.steps and self._holding else count + 1 + lead
+        counter.promises[proposal.ticket] = (limit, proposal.exact)
+        return limit
 
     def decide(self, decision: Decide) -> None:
         if (counter := self.by_name.get(decision.counter)) is None:
@@ -88,18 +122,38 @@ class Counters:
 
     def release(self, one_step: bool) -> None:
         self._permits = self._permits + 1 if one_step else 0
+        self._releases += 1
+        self._holding = False
         if not one_step:
-            self._paused = False
+            self.paused = False
             self.steps.decisions = [d for d in self.steps.decisions if d.action != ("pause",)]
 
-    def _pause(self, decision: Decide, missed: bool) -> None:
+    def _steer(self, decision: Decide, missed: bool) -> None:
         """`_take` has done it, under the lock, so that a resume cannot come in between."""
+
+    def _hold(self, over: Callable[[], bool], why: str) -> None:
+        self._held = held, start = self._held[0], monotonic()
+        try:
+            self._ledger.until(over, lambda: Wait(why, certain=False))
+        finally:
+            self._held = held + monotonic() - start, 0.0
+
+    def _dawdle(self) -> None:
+        """A slowed rank seems to compute, so that the others are seen to wait for it."""
+        if (slowed := self.dials.slowed) and slowed[:2] == self._me:
+            end = monotonic() + slowed[2]
+            while (left := end - monotonic()) > 0:
+                self._ledger.check()
+                sleep(min(left, 0.02))
 
     def _take(self, counter: Counter, up_to: int) -> list[Decide]:
         with self._lock:
             due = [d for d in counter.decisions if d.at is not None and d.at <= up_to]
             counter.decisions = [d for d in counter.decisions if d not in due]
-            self._paused |= any(decision.action == ("pause",) for decision in due)
+            for decision in due:
+                self.paused |= decision.action == ("pause",)
+                if decision.action[0] == "adjust":
+                    self.dials = decision.action[1]
             for ticket, (limit, exact) in counter.promises.items():
                 if limit <= counter.count and not exact:
                     counter.promises[ticket] = (NEVER, exact)
@@ -109,7 +163,8 @@ class Counters:
     def _reschedule(self, counter: Counter) -> None:
         counts = [limit for limit, _ in counter.promises.values()]
         counts += [decision.at for decision in counter.decisions if decision.at is not None]
-        counter.due = 0 if counter is self.steps and self._paused else min(counts, default=NEVER)
+        always = counter is self.steps and (self.paused or self.dials.pace or self.dials.slowed)
+        counter.due = 0 if always else min(counts, default=NEVER)
 
     def _may_step(self) -> bool:
         for counter in list(self.by_name.values()):
@@ -119,4 +174,11 @@ class Counters:
         with self._lock:
             permitted = self._permits > 0
             self._permits -= permitted
-            return permitted or not self._paused
+            go = permitted or not self.paused
+            self._holding, releases = not go, self._releases
+        if go:
+            self._take(self.steps, self.steps.count)
+        elif releases != self._announced:
+            self._announced = releases
+            self._send(Holding(self._key, releases))
+        return go

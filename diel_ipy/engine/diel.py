@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import operator
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +19,7 @@ from diel_ipy.engine.seat import Seat
 from diel_ipy.engine.tuples import Tuples
 from diel_ipy.errors import nearest
 from diel_ipy.executive.facts import Need, Wait
-from diel_ipy.executive.messages import Arrive
+from diel_ipy.executive.messages import Arrive, Declared
 from diel_ipy.layouts import share
 from diel_ipy.serialise.values import of_this_launch
 from diel_ipy.transport.communicator import Intracomm
@@ -51,6 +53,7 @@ class Diel(Datasets):
         self.tuples = Tuples(seat)
         self._fields: dict[str, Field] = {}
         self._boundaries: dict[str, Any] = {}
+        self._controls: dict[str, float] = {}
 
     def __repr__(self) -> str:
         return f"<diel: {self.module}[{self.rank}] of {self.size}, in group {self.group!r}>"
@@ -115,11 +118,25 @@ class Diel(Datasets):
         `carry` names the state that follows a resize, and has no effect at a fixed size.
         """
         counters, counter = self._seat.counters, self._seat.counters.steps
-        for step in count() if n is None else range(n):
-            counter.count += 1
-            if counter.count >= counter.due:
-                counters.attend(counter)
-            yield step
+        counters.loops += 1
+        try:
+            for step in count() if n is None else range(n):
+                counter.count += 1
+                if counter.count >= counter.due:
+                    counters.attend(counter)
+                yield step
+        finally:
+            counters.loops -= 1
+
+    def control(self, name: str, default: float, low: float, high: float) -> float:
+        """Return the value of a slider, which `run.set(name, value)` also moves.
+
+        Call it in each step: the value changes between two `steps()`, on all ranks at the same
+        one. If `default`, `low` and `high` are all integers, so is the value.
+        """
+        if type(name) is not str or name not in self._controls:
+            self._declare_control(name, default, low, high)
+        return self._seat.counters.dials.controls.get(name, self._controls[name])
 
     def show(self, name: str, block: Any, /, *, at: Any = None, **numbers: float) -> None:
         """Offer this rank's part of a field to the live view, with `numbers` to plot beside it.
@@ -127,7 +144,7 @@ class Diel(Datasets):
         Blocks stack on axis 0, unless `at` gives the indices of this one's first value.
         """
         if type(name) is not str or (field := self._fields.get(name)) is None:
-            field = self._fields[name] = Field(self._seat, name)
+            field = self._fields[name] = Field(self._seat, name, self._boundaries)
         field.offer(block, at, numbers)
 
     def boundary(self, name: str) -> Any:
@@ -162,6 +179,20 @@ class Diel(Datasets):
     def move(self, peer: str | None = None) -> None:
         self.send(peer)
         self.recv(peer)
+
+    def _declare_control(self, name: str, default: float, low: float, high: float) -> None:
+        given: tuple[Any, ...] = (default, low, high)
+        if not isinstance(name, str) or not all(isinstance(n, numbers.Real) for n in given):
+            raise TypeError("a control has a name and 3 numbers: diel.control('heat', 50, 0, 100)")
+        if not -math.inf < low <= default <= high < math.inf or low == high:
+            raise ValueError(
+                f"control {name!r} needs a default from low to high, which are finite and differ,"
+                f" but has default={default}, low={low} and high={high}"
+            )
+        whole = all(isinstance(number, numbers.Integral) for number in given)
+        default, low, high = map(int if whole else float, given)
+        self._controls[name] = default
+        self._seat.uplink.send(Declared(self._seat.key, str(name), default, low, high, whole))
 
     def _boundary_names(self) -> list[str]:
         planned = self._seat.plan.boundaries

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from diel_ipy.engine.counters import Counter
-from diel_ipy.executive.facts import Block
+from diel_ipy.executive.facts import Block, Edge
 from diel_ipy.executive.messages import Captured, Decide, Offered
 from diel_ipy.executive.steering import field_counter
 
@@ -16,13 +18,15 @@ if TYPE_CHECKING:
 _HISTORY = 512
 """The most points kept of each number's curve. Past that, every other one is dropped."""
 _FIRST_PIXELS = 256
+_EXACT = 4096
+"""A block of more values than this travels as bytes while the run is moving."""
 
 
 class Field:
-    def __init__(self, seat: Seat, name: str) -> None:
+    def __init__(self, seat: Seat, name: str, boundaries: Mapping[str, Any]) -> None:
         if not isinstance(name, str):
             raise TypeError("show needs the field's name first, as in diel.show('heat', block)")
-        self._seat, self._name = seat, name
+        self._seat, self._name, self._boundaries = seat, name, boundaries
         self._counter = Counter(self._capture)
         self._offer: tuple[Any, Any, dict[str, Any]] = (None, None, {})
         self._history: list[tuple[int, dict[str, float]]] = []
@@ -37,8 +41,11 @@ class Field:
         if counter.count >= counter.due:
             self._seat.counters.attend(counter)
 
-    def block(self, pixels: int | None) -> Block:
-        """Return the block last offered, thinned so that the field is about `pixels` across."""
+    def block(self, pixels: int | None, extent: tuple[int, ...] = (), rough: bool = False) -> Block:
+        """Return the block last offered, thinned so that the field is at most `pixels` across.
+
+        `extent` is the field's shape, if that is known. A `rough` block has only 256 levels.
+        """
         import numpy as np
 
         values, at, numbers = self._offer
@@ -54,18 +61,28 @@ class Field:
         if pixels is not None:
             stacked = self._seat.size if at is None else 1
             sizes = (len(array) * stacked, *array.shape[1:])
-            strides = [max(1, n // (pixels if axis < 2 else 2)) for axis, n in enumerate(sizes)]
-        thinned = np.ascontiguousarray(array[tuple(slice(None, None, n) for n in strides)])
+            if len(extent) == array.ndim:
+                sizes = tuple(map(max, extent, array.shape))
+            strides = [-(-n // (pixels if axis < 2 else 1)) or 1 for axis, n in enumerate(sizes)]
+        thinned, limits = array[tuple(slice(None, None, n) for n in strides)], None
+        if rough and thinned.size > _EXACT and thinned.dtype.kind == "f":
+            thinned, limits = _levels(thinned)
         history: dict[str, list[tuple[float, float]]] = {}
         now = (self._counter.count, self._floats(numbers))
         for count, noted in (*self._history, now) if self._seat.rank == 0 or pixels is None else ():
             for word, number in noted.items():
                 history.setdefault(word, []).append((noted.get("step", count), number))
         history.pop("step", None)
-        packed = self._seat.serialiser.pack(thinned)
+        packed = self._seat.serialiser.pack(np.ascontiguousarray(thinned))
         return Block(
-            self._seat.rank, now[0], array.shape, at, packed, tuple(strides), now[1], history
+            *(self._seat.rank, now[0], array.shape, at, packed, tuple(strides), now[1], history),
+            *(self._edges(), limits),
         )
+
+    def _edges(self) -> tuple[Edge, ...]:
+        from diel_ipy.engine.edges import edges_of
+
+        return tuple(edge for held in list(self._boundaries.values()) for edge in edges_of(held))
 
     def _floats(self, numbers: dict[str, Any]) -> dict[str, float]:
         try:
@@ -88,5 +105,18 @@ class Field:
         self._note_at = count + self._spacing
 
     def _capture(self, decision: Decide, missed: bool) -> None:
-        block = None if missed else self.block(decision.action[2])
+        _, _, pixels, extent = decision.action
+        rough = pixels is not None and not self._seat.counters.paused
+        block = None if missed else self.block(pixels, extent, rough)
         self._seat.uplink.send(Captured(self._seat.key, decision.ticket, block))
+
+
+def _levels(values: Any) -> tuple[Any, tuple[float, float] | None]:
+    """Return `values` as bytes, with their limits; or as they are, if some are not finite."""
+    low, high = float(values.min()), float(values.max())
+    if values.itemsize < 4 or not (math.isfinite(low) and 1e-30 < (high - low or 1) < 1e30):
+        return values, None
+    scaled = values - low
+    scaled *= 255 / (high - low or 1)
+    scaled += 0.5
+    return scaled.astype("uint8"), (low, high)

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 
 from diel_ipy.engine import stacks
 from diel_ipy.engine.surroundings import end_children
+from diel_ipy.engine.traces import FAULT
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import LaunchKey, Unreceived
+from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.polling import BURST, spin
 from diel_ipy.transport.post import SIDE, Inbox
 from diel_ipy.transport.wire import Line, Wire
@@ -113,7 +115,7 @@ class SideThread:
                 rang = self._bell.sleep(seconds)
         except BaseException:  # a worker that cannot be stopped must not go on
             os.write(2, traceback.format_exc().encode())
-            os._exit(70)
+            os._exit(FAULT)
 
     def _interval(self) -> float:
         draining = any(crew.expected is not None for crew in self._crews.values())
@@ -150,14 +152,17 @@ class SideThread:
             self._worker.uplink.bell.ring()
 
     def _report(self, launch: Launch, number: int) -> m.Report:
-        ledger, stack = launch.ledger, stacks.places(stacks.frames_now(self._main))
-        report = m.Report(launch.key, number, tuple(launch.stamps), stack, ledger.activity())
+        frames = stacks.frames_now(self._main)
+        ledger, stack = launch.ledger, stacks.places(frames)
+        activity, looping = launch.counters.activity(), launch.counters.loops > 0
+        report = m.Report(launch.key, number, tuple(launch.stamps), stack, activity)
         if (blocked := ledger.blocked) is None:
-            return report
+            brief = any(frame.f_code is Ledger.until.__code__ for frame, _ in frames)
+            return report._replace(looping=looping, brief=brief)
         serial, wait, tally, posted, remarks = blocked
-        if launch.threads.at_work():
+        if launch.threads.may_act():
             wait = wait._replace(certain=False)
-        return m.Report(*report[:5], wait, serial, ledger.polls, tally, posted, remarks)
+        return m.Report(*report[:5], wait, serial, ledger.polls, tally, posted, remarks, looping)
 
     def _stop_if_due(self) -> None:
         if (
@@ -168,7 +173,8 @@ class SideThread:
             self._launch.ledger.cancelled = True
             self._worker.uplink.bell.ring()
             self._worker.interrupter.interrupt(insist=late > _INSIST_AFTER)
-            end_children()
+            if late > _INSIST_AFTER:
+                end_children(reap=False)
 
     def _move_parcels(self) -> None:
         if (since := self._moving_since) is None:

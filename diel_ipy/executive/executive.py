@@ -34,6 +34,7 @@ class Executive:
             if not self.runs:
                 self._next_survey = now + TICK
             self.runs[event.run] = RunState(event, self._scheduler, self._slots, self._out)
+            self.runs[event.run].glances.sample(now)
             self._advance(now)
         elif (run := self.runs.get(m.run_of(event))) is not None:
             if worker is None:
@@ -44,7 +45,9 @@ class Executive:
 
     def tick(self, now: float) -> list[m.Instruction]:
         for run in self.runs.values():
+            run.steering.answer()
             run.steering.ask_for_frames()
+            run.glances.sample(now)
             if not self._stuck and (late := run.overdue(now)):
                 self._stuck = True
                 self._out.append((None, m.Stuck(run.number, late)))
@@ -55,6 +58,7 @@ class Executive:
             self._round += 1
             for run in self.runs.values():
                 self._out.append((None, self._snapshot(run)))
+                self._glance(run, now)
                 self._survey(run)
         return self._take_instructions()
 
@@ -74,8 +78,10 @@ class Executive:
             case m.Await():
                 run.awaited_since = now if event.waiting else None
             case m.Steer():
-                run.steering.steer(event.action)
-                self._out.append((None, m.Paused(run.number, event.action != "resume")))
+                run.steering.steer(event)
+            case m.FilterTuples():
+                run.glances.filter(event.text)
+                self._glance(run, now)
             case m.Cancel():
                 run.end(now)
                 self._advance(now)
@@ -90,6 +96,8 @@ class Executive:
             case m.Finished():
                 run.finished(worker, event, now)
                 self._advance(now)
+            case m.Failed():
+                run.failed(worker, event, now)
             case m.Closed():
                 run.closed(worker, event, now)
                 self._advance(now)
@@ -103,6 +111,10 @@ class Executive:
                 self._out.append((None, event))
             case m.Promise():
                 run.steering.promise(worker, event)
+            case m.Holding():
+                run.steering.holding(worker, event)
+            case m.Declared():
+                run.steering.declared(event)
             case m.Captured():
                 run.steering.captured(worker, event)
             case m.Arrive() | m.Offered() | m.Report():
@@ -122,6 +134,7 @@ class Executive:
             if worker in ring.reports:
                 ring.earlier_reports[worker] = ring.reports[worker]
             ring.reports[worker] = event
+            run.steering.holds.reported(worker)
         else:
             run.steering.offered(ring, event)
 
@@ -135,8 +148,13 @@ class Executive:
             self._out.append((None, m.Decided(run, group, now, action, reason)))
         self._scheduler.remarks.clear()
         for number in [number for number, run in self.runs.items() if run.is_over()]:
+            self._glance(self.runs[number], now, last=True)
             self.runs.pop(number).wind_up()
         return started
+
+    def _glance(self, run: RunState, now: float, last: bool = False) -> None:
+        if glance := run.glances.take(now, last):
+            self._out.append((None, m.Glanced(run.number, glance)))
 
     def _survey(self, run: RunState) -> None:
         for ring in run.rings():
@@ -151,7 +169,8 @@ class Executive:
                 if worker in ring.finished:
                     positions.append(Position(ring.key, rank, (), finished=True))
                 elif report := ring.reports.get(worker):
-                    positions.append(Position(ring.key, rank, report.stack, report.wait))
+                    where = ring.key, rank, report.stack, report.wait
+                    positions.append(Position(*where, brief=report.brief))
                     if report.activity:
                         activities[ring.key, rank] = report.activity
                         ring.reports[worker] = report._replace(activity=None)

@@ -22,6 +22,10 @@ class LaunchKey(NamedTuple):
     position: int
 
 
+Rank = tuple[LaunchKey, int]
+"""One rank of one launch."""
+
+
 class Binding(NamedTuple):
     """Where a group's member is. What is derived from it is stale once `epoch` changes."""
 
@@ -98,6 +102,33 @@ class Activity(NamedTuple):
     """Its longer waits since the last report: start, end and call."""
 
 
+class Dials(NamedTuple):
+    """What the user has set while the run goes on."""
+
+    controls: dict[str, float] = {}  # noqa: RUF012
+    pace: float = 0.0
+    """The least number of seconds from one step to the next."""
+    slowed: tuple[str, int, float] | None = None
+    """A module, one of its ranks, and the seconds added to each of that rank's steps."""
+    dropped: tuple[str, int] | None = None
+    """A chain, and the seam of it that nothing crosses."""
+
+
+class Edge(NamedTuple):
+    """What one rank holds of a boundary, in one frame."""
+
+    boundary: str
+    side: str
+    """"up" or "down" for a chain's ghost row, and "" for the rank's points of another boundary."""
+    points: range
+    """The points that `values` are of."""
+    values: bytes
+    """Float64."""
+    size: int = 0
+    """The bytes that crossed the seam towards this rank in this step."""
+    dropped: bool = False
+
+
 class Block(NamedTuple):
     """One rank's part of one frame."""
 
@@ -112,6 +143,9 @@ class Block(NamedTuple):
     numbers: dict[str, float]
     history: dict[str, list[tuple[float, float]]]
     """Earlier values of the numbers, each with its step."""
+    edges: tuple[Edge, ...] = ()
+    limits: tuple[float, float] | None = None
+    """If given, `values` are bytes: 0 is the first of these, and 255 the second."""
 
 
 class Unreceived(NamedTuple):
@@ -155,6 +189,29 @@ class Pattern(NamedTuple):
         return f"({', '.join(fields)})"
 
 
+class TupleRow(NamedTuple):
+    keys: tuple[Any, ...]
+    putter: Rank | None
+    """None is the notebook."""
+
+
+class Glance(NamedTuple):
+    """As much of a tuple space as a view shows."""
+
+    held: int
+    size: int
+    puts: int
+    rows: tuple[TupleRow, ...]
+    """The oldest tuples that pass the `filter`."""
+    filter: str
+    searching: bool
+    blocked: tuple[tuple[Rank | None, str], ...]
+    recent: tuple[tuple[str, Rank | None, str], ...]
+    """The last few of "put", "take" and "read", with who did it and a preview, oldest first."""
+    sizes: tuple[tuple[float, int], ...]
+    """Times since the last glance, and the count at each."""
+
+
 class Position(NamedTuple):
     """Where one rank is."""
 
@@ -166,6 +223,8 @@ class Position(NamedTuple):
     remarks: tuple[str, ...] = ()
     """What may explain the wait: messages that have arrived, or tuples that nearly match."""
     waits_for: tuple[tuple[LaunchKey, int], ...] = ()
+    brief: bool = False
+    """Whether it is in a wait that has been too short to have a description."""
 
 
 class Deadlock(NamedTuple):

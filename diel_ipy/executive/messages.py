@@ -11,7 +11,9 @@ from diel_ipy.executive.facts import (
     Block,
     Counts,
     Deadlock,
+    Dials,
     Failure,
+    Glance,
     LaunchKey,
     Need,
     Pattern,
@@ -49,7 +51,9 @@ class Await(NamedTuple):
 class Steer(NamedTuple):
     run: int
     action: str
-    """"pause", "step" or "resume"."""
+    """"pause", "step", "resume", or "adjust", which sets the `dials`."""
+    serial: int = 0
+    dials: Dials = Dials()
 
 
 class WantFrame(NamedTuple):
@@ -61,6 +65,11 @@ class WantFrame(NamedTuple):
 
 class WantTuples(NamedTuple):
     run: int
+
+
+class FilterTuples(NamedTuple):
+    run: int
+    text: str
 
 
 class Put(NamedTuple):
@@ -89,6 +98,7 @@ class Launch(NamedTuple):
     run: tuple[Plan, Options] | None
     """Sent to each worker once, like `group`."""
     group: PackedGroup | None
+    dials: Dials | None = None
 
 
 class Reply(NamedTuple):
@@ -210,6 +220,27 @@ class Report(NamedTuple):
     posted: tuple[Need, ...] = ()
     """Its receives and nonblocking collectives that have not completed."""
     remarks: tuple[str, ...] = ()
+    looping: bool = False
+    """Whether it is inside `diel.steps()`."""
+    brief: bool = False
+
+
+class Holding(NamedTuple):
+    """A rank is paused, having used up all the `Release`s that it has had."""
+
+    key: LaunchKey
+    releases: int
+
+
+class Declared(NamedTuple):
+    """A rank has called `diel.control` for the first time. Passed on to the kernel."""
+
+    key: LaunchKey
+    name: str
+    default: float
+    low: float
+    high: float
+    whole: bool
 
 
 class Offered(NamedTuple):
@@ -242,15 +273,14 @@ class Closed(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """A rank has left the user's code. It has a result, a failure, or else it was stopped."""
+    """A rank has left the user's code. With no result, it has failed or was stopped."""
 
     key: LaunchKey
     stamps: tuple[float, ...]
     """When the rank saw its ring Starting, in RingInit, Ready and Running."""
     result: Packed | None
-    failure: Failure | None
-    stack: tuple[Place, ...]
-    """Where it was stopped."""
+    stack: tuple[Place, ...] | None
+    """Where it was stopped, if it was."""
     wait: Wait | None
     tally: Tally | None
     activity: Activity | None
@@ -300,6 +330,8 @@ class Decided(NamedTuple):
 
 
 class Failed(NamedTuple):
+    """From the rank that failed, and passed on."""
+
     key: LaunchKey
     rank: int
     failure: Failure
@@ -353,8 +385,16 @@ class Overflowed(NamedTuple):
 
 
 class Paused(NamedTuple):
+    """Every `Steer` up to `serial` has been carried out."""
+
     run: int
     paused: bool
+    serial: int = 0
+
+
+class Glanced(NamedTuple):
+    run: int
+    glance: Glance
 
 
 class Tuples(NamedTuple):

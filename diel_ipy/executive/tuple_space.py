@@ -7,12 +7,12 @@ from a pattern's values to the tuples that match, and to the requests that wait,
 from __future__ import annotations
 
 import difflib
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from diel_ipy.executive.facts import Address, Opaque, Pattern, StoredTuple
+from diel_ipy.executive.facts import Address, Opaque, Pattern, Rank, StoredTuple
 from diel_ipy.executive.messages import Fetch, Reply
 from diel_ipy.serialise import Packed, packed_size
 
@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     stored: StoredTuple
     owner: str
     size: int
+    putter: Rank | None
 
 
 class _Index:
@@ -59,7 +60,11 @@ def _remove(table: dict[Key, OrderedDict[int, Any]], key: Key, number: int) -> N
 
 
 class TupleSpace:
-    def __init__(self) -> None:
+    def __init__(self, rank_on: Callable[[Address], Rank | None] = lambda worker: None) -> None:
+        self._rank_on = rank_on
+        self.puts = 0
+        """How many tuples have been put. Each entry has its number among them."""
+        self.recent: deque[tuple[str, Rank | None, Key]] = deque(maxlen=8)
         self.entries: dict[int, Entry] = {}
         self.size = 0
         """The bytes that it takes."""
@@ -68,8 +73,15 @@ class TupleSpace:
         self._indices: dict[int, dict[tuple[str, ...], _Index]] = defaultdict(dict)
         self._numbers = count()
 
-    def put(self, stored: StoredTuple, owner: str) -> list[Answer]:
+    @property
+    def used(self) -> bool:
+        return bool(self.puts or self.pending)
+
+    def put(self, stored: StoredTuple, owner: str, source: Address | None = None) -> list[Answer]:
         """Serve those who wait for `stored`, in the order they came; keep it if none takes it."""
+        number, putter = self.puts, self._rank_on(source) if source else None
+        self.puts += 1
+        self.recent.append(("put", putter, stored.keys))
         indices = self._indices[len(stored.keys)].values()
         matches = [(index, key) for index in indices if (key := index.key(stored)) is not None]
         answers = []
@@ -77,10 +89,11 @@ class TupleSpace:
             _, (worker, fetch) = min(next(iter(queue.items())) for queue in queues)
             self.withdraw(worker, fetch.ticket)
             answers.append((worker, Reply(fetch.ticket, [stored.fields])))
+            self._note_found(worker, fetch, stored)
             if fetch.take:
                 return answers
-        number, size = next(self._numbers), packed_size(stored.fields) + OVERHEAD
-        self.entries[number] = Entry(stored, owner, size)
+        size = packed_size(stored.fields) + OVERHEAD
+        self.entries[number] = Entry(stored, owner, size, putter)
         self.size += size
         for index, key in matches:
             _add(index.tuples, key, number, None)
@@ -96,6 +109,8 @@ class TupleSpace:
             self.pending[worker, fetch.ticket] = number, fetch
             return None
         numbers = list(islice(queue or (), None if fetch.all else 1))
+        if numbers:
+            self._note_found(worker, fetch, self.entries[numbers[-1]].stored)
         get = self._take if fetch.take else self.entries.__getitem__
         return Reply(fetch.ticket, [get(number).stored.fields for number in numbers])
 
@@ -125,7 +140,10 @@ class TupleSpace:
         """Describe the stored tuples that come closest to `pattern`."""
         looked_at = [entry.stored for entry in islice(self.entries.values(), 2000)]
         looked_at.sort(key=lambda stored: -_likeness(pattern, stored))
-        return list(dict.fromkeys(map(preview, looked_at[:100])))[:most]
+        return list(dict.fromkeys(preview(stored.keys) for stored in looked_at[:100]))[:most]
+
+    def _note_found(self, worker: Address, fetch: Fetch, stored: StoredTuple) -> None:
+        self.recent.append(("take" if fetch.take else "read", self._rank_on(worker), stored.keys))
 
     def _take(self, number: int) -> Entry:
         entry = self.entries.pop(number)
@@ -142,15 +160,22 @@ class TupleSpace:
                 for idle in [s for s, other in indices.items() if not other.waiters][:1]:
                     del indices[idle]
             index = indices[shape] = _Index(shape)
-            for number, (stored, _, _) in self.entries.items():
+            for number, (stored, *_) in self.entries.items():
                 if len(stored.keys) == len(shape) and (key := index.key(stored)) is not None:
                     _add(index.tuples, key, number, None)
         return index
 
 
-def preview(stored: StoredTuple) -> str:
-    texts = (repr(key) for key in stored.keys)
+def preview(keys: Key) -> str:
+    texts = map(_short, keys)
     return f"({', '.join(text if len(text) <= 40 else text[:37] + '...' for text in texts)})"
+
+
+def _short(key: Any) -> str:
+    try:
+        return repr(key)
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return "<a long number>"
 
 
 def _likeness(pattern: Pattern, stored: StoredTuple) -> float:

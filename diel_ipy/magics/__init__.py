@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from diel_ipy import views
 from diel_ipy.arguments import Commands, HelpShown
 from diel_ipy.errors import WorkflowError
 from diel_ipy.magics import declaring, files, running, watching
@@ -40,6 +41,8 @@ def load(shell: Any) -> None:
             return list(commands.parsers)
         if words[-1].startswith("-"):
             return parser.options
+        if words[0] == "watch":
+            return list(views.NAMES)
         flow = notebook.flow
         choices = [word for action in parser._actions for word in action.choices or ()]
         return [*flow.modules, *flow.groups, *flow.boundaries, *choices]

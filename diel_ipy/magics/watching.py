@@ -1,11 +1,45 @@
 """The magics that watch and steer the current run."""
 
 from diel_ipy.arguments import Commands
+from diel_ipy.errors import WorkflowError, nearest
 from diel_ipy.magics.notebook import Call
+from diel_ipy.views import NAMES
 
 
 def add_commands(commands: Commands) -> None:
-    commands.add("cancel", cancel)
+    commands.add("watch", watch).add_argument(
+        "views", nargs="*", metavar="VIEW", help=f"{', '.join(NAMES)}; by default all that apply"
+    )
+    for command in (pause, step, resume, cancel):
+        commands.add(command.__name__, command)
+
+
+def watch(call: Call) -> None:
+    """Show views of the current or last run, each on its own."""
+    from diel_ipy.views import stand
+
+    names = call.scope.texts(call.arguments.views)
+    for name in (name for name in names if name not in NAMES):
+        raise WorkflowError(
+            f"there is no view {name!r}. The views are {', '.join(NAMES)}.{nearest(name, NAMES)}"
+        )
+    for chosen in [[name] for name in names] or [[]]:
+        stand.watch(call.notebook.run, chosen)
+
+
+def pause(call: Call) -> None:
+    """Hold the current run between two of its diel.steps()."""
+    call.notebook.run.pause()
+
+
+def step(call: Call) -> None:
+    """Let the paused run take one step."""
+    call.notebook.run.step()
+
+
+def resume(call: Call) -> None:
+    """Let the paused run go on."""
+    call.notebook.run.resume()
 
 
 def cancel(call: Call) -> None:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from diel_ipy.errors import DielError
+from diel_ipy.executive.facts import Edge
 from diel_ipy.executive.messages import Frame
-from diel_ipy.serialise import Serialiser
+from diel_ipy.executive.steering import extent, origins
+from diel_ipy.serialise import Serialiser, packed_size
 
 if TYPE_CHECKING:
     import numpy as np
+
+PIXELS = 512
+"""The most values along an axis that a view is sent."""
 
 
 class Part(NamedTuple):
@@ -21,6 +25,7 @@ class Part(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     values: np.ndarray[Any, Any]
+    edges: tuple[Edge, ...] = ()
 
 
 class FieldFrame:
@@ -36,16 +41,22 @@ class FieldFrame:
         self.history = first.history
         self.step = first.numbers.get("step", first.offer)
         """The `step` given to `show`, or else how many times it has been called."""
-        self.whole = all(stride == 1 for block in frame.blocks for stride in block.strides)
+        self.exact = not any(block.limits for block in frame.blocks)
+        """Whether its values are the ranks' own, and not rounded to 256 levels."""
+        self.whole = self.exact and all(n == 1 for block in frame.blocks for n in block.strides)
+        self.ranks = len(frame.blocks)
+        self.size = sum(packed_size(block.values) for block in frame.blocks)
 
-    @cached_property
+    @property
     def parts(self) -> list[Part]:
-        parts, row = [], 0
-        for block in self._blocks:
-            at = block.at or (row, *[0] * (len(block.shape) - 1))
-            row = at[0] + block.shape[0]
+        """Unpacked anew each time, so that a kept frame stays small."""
+        parts = []
+        for block, at in zip(self._blocks, origins(self._blocks), strict=True):
             values = Serialiser().unpack(block.values)
-            parts.append(Part(block.rank, at, block.shape, block.strides, values))
+            if block.limits:
+                low, high = block.limits
+                values = values * ((high - low) / 255) + low
+            parts.append(Part(block.rank, at, block.shape, block.strides, values, block.edges))
         if len({len(part.shape) for part in parts}) > 1:
             shapes = ", ".join(str(part.shape) for part in parts)
             raise DielError(f"the blocks of field {self.name!r} do not fit together: {shapes}")
@@ -53,17 +64,17 @@ class FieldFrame:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        ends = ([a + n for a, n in zip(p.at, p.shape, strict=True)] for p in self.parts)
-        return tuple(map(max, zip(*ends, strict=True)))
+        return extent(self._blocks)
 
     def assemble(self) -> np.ndarray[Any, Any]:
         """Return the field of a `whole` frame. Where no block lies, it is NaN."""
         import numpy as np
 
-        dtype = np.result_type(*{part.values.dtype for part in self.parts})
+        parts = self.parts
+        dtype = np.result_type(*{part.values.dtype for part in parts})
         places = [
             tuple(slice(a, a + n) for a, n in zip(part.at, part.shape, strict=True))
-            for part in self.parts
+            for part in parts
         ]
         covered = np.zeros(self.shape, bool)
         for place in places:
@@ -72,6 +83,6 @@ class FieldFrame:
             field = np.empty(self.shape, dtype)
         else:
             field = np.full(self.shape, np.nan, np.result_type(dtype, np.float32))
-        for place, part in zip(places, self.parts, strict=True):
+        for place, part in zip(places, parts, strict=True):
             field[place] = part.values
         return field

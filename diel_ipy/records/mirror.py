@@ -11,10 +11,11 @@ from typing import Any
 
 from diel_ipy.errors import DielError, counted
 from diel_ipy.executive import messages as m
-from diel_ipy.executive.facts import Activity, Deadlock, LaunchKey, Position, Unreceived
+from diel_ipy.executive.facts import Activity, Deadlock, Dials, LaunchKey, Position, Unreceived
 from diel_ipy.records.explanations import Explainer
 from diel_ipy.records.frames import FieldFrame
 from diel_ipy.records.launches import Decision, RingRecord, launch_label, module_of
+from diel_ipy.records.observations import Observations
 from diel_ipy.records.places import Places
 from diel_ipy.records.transcript import Transcript
 from diel_ipy.serialise import Packed
@@ -55,6 +56,14 @@ class Mirror:
         self.whole_fields: dict[str, FieldFrame] = {}
         self.tuples: list[Packed] = []
         self.snapshot = m.Snapshot(number, {}, (), {}, {})
+        self.observed = Observations(plan)
+        self.controls: dict[str, m.Declared] = {}
+        self.dials = Dials()
+        self.held = self.switched = False
+        """Whether the run has been told to pause, and whether a teaching switch was ever used."""
+        self.steering = threading.Lock()
+        self.steered = self.answered = 0
+        """The serials of the last request to steer, and of the last that was carried out."""
         self.transcript = Transcript()
         self.notes: list[str] = []
         self.places = Places(workflow.modules.values(), options.folder)
@@ -150,6 +159,7 @@ class Mirror:
                 self.fields.setdefault(event.field, None)
             case m.Snapshot():
                 self.snapshot = event
+                self.observed.snapshot(event)
                 self.transcript.release()
                 for key in self.live.intersection(event.rings):
                     self._set_states(key, *zip(*event.rings[key], strict=True))
@@ -168,6 +178,11 @@ class Mirror:
                 self._count_unreceived(event.unreceived)
             case m.Paused():
                 self.state = "paused" if event.paused else "running"
+                self.answered = event.serial
+            case m.Declared():
+                self.controls[event.name] = event
+            case m.Glanced():
+                self.observed.glanced(event.glance)
             case m.Tuples():
                 self.tuples = event.tuples
             case m.RunOver():
@@ -202,6 +217,7 @@ class Mirror:
         key = event.key
         self._set_states(key, event.states, event.times)
         self.live.remove(key)
+        self.observed.ended(event)
         if event.results is not None:
             self.results[key] = event.results
             self.done += 1
@@ -213,6 +229,7 @@ class Mirror:
 
     def _frame(self, frame: FieldFrame) -> None:
         self.fields[frame.name] = frame
+        self.observed.frame(frame)
         kept = self.whole_fields.get(frame.name)
         # Of launches that show the same field, the last in the results' order has the last word.
         if frame.whole and (kept is None or kept.key <= frame.key):

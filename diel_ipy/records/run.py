@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from diel_ipy.errors import DielError, RunTimeoutError, counted, nearest
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.matching import stored_tuple
+from diel_ipy.records.frames import PIXELS
 from diel_ipy.records.launches import Decision, RingRecord, Traffic, module_of
 from diel_ipy.records.mirror import Mirror, add_traffic
+from diel_ipy.records.observations import REELS
 from diel_ipy.records.results import Results
+from diel_ipy.records.steerable import Steerable
 from diel_ipy.records.storable import Storable
 from diel_ipy.serialise import Serialiser
 from diel_ipy.workflow import Workflow
@@ -33,7 +39,7 @@ class Control(Protocol):
     def cancel(self, run: int) -> None: ...
 
 
-class Run(Storable):
+class Run(Steerable, Storable):
     """`mirror` holds the state that the views draw, and `control` takes their requests."""
 
     def __init__(self, mirror: Mirror, serialiser: Serialiser, control: Control) -> None:
@@ -100,9 +106,8 @@ class Run(Storable):
         mirror = self.mirror
         with mirror.changed:
             totals = dict(mirror.traffic)
-            for (key, rank), activity in mirror.snapshot.activities.items():
-                if key in mirror.live:
-                    add_traffic(totals, (module_of(mirror.plan, key), rank), activity)
+            for (key, rank), activity in mirror.observed.activities.items():
+                add_traffic(totals, (module_of(mirror.plan, key), rank), activity)
         pairs = sorted(totals.items())
         return [Traffic(f"{a}[{i}]", f"{b}[{j}]", *sums) for ((a, i), (b, j)), sums in pairs]
 
@@ -140,6 +145,13 @@ class Run(Storable):
         if name not in frames:
             raise DielError(f"the ranks were at different steps, so {name!r} has no whole frame.")
         return frames[name].assemble()
+
+    def ask_for_frames(self, names: Iterable[str] | None = None) -> None:
+        """Have `mirror` sent a new frame, at screen size, of these fields or the first few."""
+        with self.mirror.changed:
+            names = list(islice(self.mirror.fields, REELS) if names is None else names)
+        for name in () if self.mirror.over else names:
+            self.control.send(m.WantFrame(self.number, name, PIXELS))
 
     def inspect(self, module: str, rank: int = 0, member: int | None = None) -> dict[str, Any]:
         """After a failure or deadlock, return a rank's variables; large ones as previews."""
@@ -185,7 +197,8 @@ class Run(Storable):
             yield
         except KeyboardInterrupt as interrupt:
             self.cancel()
-            vars(interrupt)["run"] = self
+            said = [f"KeyboardInterrupt: run {self.number} was {self.state}."]
+            vars(interrupt).update(run=self, _render_traceback_=lambda: said)  # for IPython
             raise
         finally:
             self._tell_waiting(-1)
@@ -196,15 +209,11 @@ class Run(Storable):
             self.control.cancel(self.number)
             self._until(lambda: False, None)
 
-    def pause(self) -> None:
-        """Hold each module between two of its `diel.steps()`, all its ranks at the same one."""
-        self._ask(m.Steer(self.number, "pause"), lambda: self.state == "paused")
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write the launches and their long waits as a Chrome trace, for Perfetto."""
+        from diel_ipy.records.trace import chrome_trace
 
-    def step(self) -> None:
-        self._ask(m.Steer(self.number, "step"), lambda: self.state == "paused")
-
-    def resume(self) -> None:
-        self._ask(m.Steer(self.number, "resume"), lambda: self.state == "running")
+        Path(path).write_text(chrome_trace(self.mirror, self.seconds))
 
     def __repr__(self) -> str:
         mirror = self.mirror
@@ -248,8 +257,3 @@ class Run(Storable):
         if not self.mirror.over:
             self.control.send(message)
             self._until(answered, limit)
-
-    def _until(self, condition: Callable[[], bool], timeout: float | None) -> bool:
-        """Wait for `condition`, or for the end of the run."""
-        with self.mirror.changed:
-            return self.mirror.changed.wait_for(lambda: self.mirror.over or condition(), timeout)

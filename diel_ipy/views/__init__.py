@@ -1,1 +1,24 @@
-"""Widgets, their still pictures, and what stands in for them in a terminal."""
+"""Widgets, their still pictures, and what stands in for them in a terminal.
+
+Each view draws a `Scene`. The browser paints that while it is live, and Pillow for the still.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from diel_ipy.views.widgets import Field, Panel, Rings, Traffic, Tuples
+
+__all__ = ["Field", "Panel", "Rings", "Traffic", "Tuples"]
+
+NAMES = ("field", "rings", "tuples", "traffic")
+"""The views, as `%diel watch` names them."""
+
+
+def __getattr__(name: str) -> Any:
+    """Import ipywidgets on first use: a run with nothing to show does without."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.widgets"), name)

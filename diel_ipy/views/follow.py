@@ -9,6 +9,7 @@ from typing import Any
 
 from diel_ipy.records import Run
 from diel_ipy.records.transcript import Piece
+from diel_ipy.views.stand import Stand
 
 _PACE = 0.05
 
@@ -21,7 +22,7 @@ def show(run: Run, quiet: bool, background: bool) -> Run:
     if background:
         _follow_in_background(run, quiet)
         return run
-    follower = _Follower(run, quiet)
+    follower = _Follower(run, None if quiet else Stand(run, background=False))
     try:
         with run.awaited():
             follower.follow()
@@ -31,7 +32,7 @@ def show(run: Run, quiet: bool, background: bool) -> Run:
 
 
 def _follow_in_background(run: Run, quiet: bool) -> None:
-    follower = _Follower(run, quiet)
+    follower = _Follower(run, None if quiet else Stand(run, background=True))
 
     def work() -> None:
         follower.follow()
@@ -44,8 +45,8 @@ def _follow_in_background(run: Run, quiet: bool) -> None:
 
 
 class _Follower:
-    def __init__(self, run: Run, quiet: bool) -> None:
-        self._mirror, self._shown = run.mirror, 0
+    def __init__(self, run: Run, stand: Stand | None) -> None:
+        self._mirror, self._shown, self._stand = run.mirror, 0, stand
 
     def follow(self) -> None:
         mirror = self._mirror
@@ -53,14 +54,20 @@ class _Follower:
             with mirror.changed:
                 mirror.changed.wait_for(lambda: mirror.over, _PACE)
             self._echo()
+            if self._stand:
+                self._stand.update()
 
     def finish(self) -> None:
         self._echo()
+        if self._stand:
+            self._stand.finish()
 
     def _echo(self) -> None:
         with self._mirror.changed:
             transcript = self._mirror.transcript
             pieces, self._shown = transcript.since(self._shown), transcript.length
+        if pieces and self._stand:
+            self._stand.make_way()
         for piece in pieces:
             _show(piece)
         if pieces:

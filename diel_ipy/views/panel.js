@@ -1,0 +1,232 @@
+// The panel: its controls, and its talk with feed.py. It is appended to scene.js, for `Stage`.
+
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.append(...children); // strings become text nodes, never markup
+  return node;
+}
+
+function write(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+function labelled(kind, label, input, ...more) {
+  input.setAttribute("aria-label", label);
+  return element("label", `diel-${kind}`, element("span", "", label), input, ...more);
+}
+
+function button(control, act, value = () => null) {
+  const node = element("button", `diel-${control.kind}`, control.label);
+  node.onclick = () => act(value(node));
+  return node;
+}
+
+// Each makes a control, and returns it with a function that brings it up to date. `settled` is
+// false while the kernel has yet to hear the user's last move, which must not be undone.
+const CONTROLS = {
+  button(control, act) {
+    const node = button(control, act);
+    return [node, ({ label, value }) => write(node, value ?? label)];
+  },
+  tab(control, act) {
+    const node = button(control, act);
+    node.role = "tab";
+    return [node, ({ value }) => node.setAttribute("aria-selected", value)];
+  },
+  toggle(control, act) {
+    const node = button(control, act, (node) => node.ariaPressed !== "true");
+    return [node, ({ value }) => node.setAttribute("aria-pressed", value)];
+  },
+  slider(control, act) {
+    const input = Object.assign(element("input", ""), { type: "range" });
+    const output = element("span", "diel-reading");
+    input.oninput = () => act(input.valueAsNumber);
+    const update = ({ choices: [min, max, step], value, reading }, settled) => {
+      Object.assign(input, { min, max, step }, settled ? { value } : {});
+      input.setAttribute("aria-valuetext", reading);
+      write(output, reading);
+    };
+    return [labelled("slider", control.label, input, output), update];
+  },
+  select(control, act) {
+    const input = element("select", "");
+    input.onchange = () => act(input.selectedIndex);
+    const update = ({ choices, value }, settled) => {
+      if (input.length !== choices.length) {
+        input.replaceChildren(...choices.map((text) => new Option(text)));
+      }
+      if (settled) input.selectedIndex = value;
+    };
+    return [labelled("select", control.label, input), update];
+  },
+  search(control, act) {
+    const input = Object.assign(element("input", ""), { type: "search", value: control.value });
+    input.oninput = () => act(input.value);
+    return [labelled("search", control.label, input), () => {}];
+  },
+};
+
+class Panel {
+  constructor(palette, send) {
+    this.send = send;
+    this.serial = [Math.random(), 0];
+    this.controls = new Map();
+    this.stage = new Stage(palette);
+    const places = ["tabs", "run", "view", "dials"];
+    this.places = Object.fromEntries(places.map((name) => [name, element("div", `diel-${name}`)]));
+    const { tabs, run, view, dials } = this.places;
+    tabs.role = "tablist";
+    this.status = element("div", "diel-status");
+    this.warning = Object.assign(element("div", "diel-warning"), { role: "alert" });
+    this.progress = Object.assign(element("progress", ""), { hidden: true, ariaLabel: "Launches" });
+    const large = Object.assign(element("button", "diel-button", "Full screen"), {
+      onclick: () => (document.fullscreenElement ? document.exitFullscreen() : this.root.requestFullscreen()),
+    });
+    this.picture = element("div", "diel-picture", this.stage.canvas, this.stage.svg);
+    const top = element("div", "diel-top", tabs, this.status, run);
+    const bottom = element("div", "diel-bottom", view, large);
+    this.root = element("div", "diel", top, this.progress, this.warning, this.picture, bottom, dials);
+    this.root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the keys for itself
+    this.followPointer();
+  }
+
+  followPointer() {
+    const picture = Object.assign(this.picture, { tabIndex: 0, role: "figure" });
+    let at = null;
+    const point = (place) => this.send({ kind: "pointer", at: (at = place) });
+    picture.onpointermove = (event) => point(this.stage.locate(event));
+    picture.onpointerleave = picture.onblur = () => point(null);
+    picture.onkeydown = (event) => {
+      const way = ARROWS[event.key];
+      if (!way) return;
+      event.preventDefault();
+      const stride = event.shiftKey ? 1 : 10;
+      point((at ?? [150, 120]).map((place, axis) => place + stride * way[axis]));
+    };
+  }
+
+  show(message, buffers) {
+    const { root, progress } = this;
+    write(this.status, message.status);
+    write(this.warning, message.warning);
+    progress.hidden = message.progress === null;
+    progress.value = message.progress ?? 0;
+    this.showControls(message);
+    if (message.scene) {
+      this.stage.show(message.scene, buffers);
+      root.style.setProperty("--aspect", WIDTH / message.scene.height);
+    }
+    this.picture.ariaLabel = `The ${message.view} view`;
+    Object.assign(root.dataset, { view: message.view, state: message.state });
+    root.dataset.pictures = Number(root.dataset.pictures ?? 0) + 1;
+  }
+
+  showControls({ controls, heard }) {
+    const settled = heard[0] !== this.serial[0] ? !this.serial[1] : heard[1] === this.serial[1];
+    const before = this.controls;
+    this.controls = new Map();
+    for (const { id, ...control } of Object.values(controls).flat()) {
+      const act = (value) => {
+        this.serial[1] += 1;
+        this.send({ kind: "act", id, value, serial: [...this.serial] });
+      };
+      const made = before.get(id) ?? CONTROLS[control.kind](control, act);
+      made[1](control, settled || !before.has(id));
+      this.controls.set(id, made);
+    }
+    for (const [id, [node]] of before) if (!this.controls.has(id)) node.remove();
+    for (const [name, place] of Object.entries(this.places)) {
+      controls[name].forEach(({ id }, index) => {
+        const [node] = this.controls.get(id); // one that is moved would lose the focus
+        if (place.children[index] !== node) place.insertBefore(node, place.children[index]);
+      });
+    }
+  }
+
+  // When the run ends, the kernel replaces this output with a still, which is what gets saved.
+  // In JupyterLab and Notebook the panel then moves into the still's place, and hides it.
+  // Returns whether it can; `lost` is called when the output is gone for good.
+  holdPlace(lost) {
+    const area = this.root.closest(".jp-OutputArea");
+    if (!area) return false;
+    const index = [...area.children].findIndex((child) => child.contains(this.root));
+    this.observer = new MutationObserver(() => {
+      if (area.contains(this.root)) return;
+      const still = area.children[index]?.querySelector(".jp-RenderedImage");
+      if (still && !still.querySelector(".diel")) still.append(this.root);
+      else lost();
+    });
+    this.observer.observe(area, { childList: true, subtree: true });
+    return true;
+  }
+
+  remove() {
+    this.observer?.disconnect();
+    this.root.remove();
+  }
+}
+
+// The kernel takes our messages without an answer (see kernel.py), so JupyterLab must be told
+// not to keep each of them while it waits for one.
+function sender(model) {
+  const id = Math.random().toString(36).slice(2);
+  let count = 0;
+  return (content) => {
+    const kernel = model.widget_manager?.kernel;
+    if (!kernel?.sendShellMessage) return model.send(content);
+    const { clientId: session, username } = kernel;
+    const names = { msg_id: `${id}-${count++}`, msg_type: "comm_msg", version: "5.3" };
+    const header = { ...names, session, username, date: new Date().toISOString() };
+    const body = { comm_id: model.get("address"), data: { method: "custom", content } };
+    const rest = { channel: "shell", parent_header: {}, metadata: {}, buffers: [] };
+    kernel.sendShellMessage({ header, content: body, ...rest }).dispose();
+  };
+}
+
+function save(name, view) {
+  const href = URL.createObjectURL(new Blob([view]));
+  Object.assign(element("a", ""), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+export default () => {
+  const panels = new Set();
+  const drop = (panel) => panels.delete(panel) && panel.remove();
+  let send;
+  return {
+    initialize({ model }) {
+      send = sender(model);
+      let latest = null;
+      const draw = () => {
+        const shown = latest;
+        latest = null;
+        if (panels.size) send({ kind: "drawn" });
+        for (const panel of panels) panel.show(...shown);
+      };
+      model.on("msg:custom", (message, buffers) => {
+        if (message.kind === "file") return save(message.name, buffers[0]);
+        if (!latest) requestAnimationFrame(draw); // a hidden page gets none, and so asks for none
+        latest = [message, buffers];
+      });
+      const end = () => panels.forEach(drop);
+      model.on("comm_live_update", end); // the kernel is gone
+      return end;
+    },
+    render({ model, el }) {
+      const panel = new Panel(model.get("palette"), (message) => send(message));
+      panels.add(panel);
+      el.append(panel.root);
+      let tries = 40; // the element is put into its output only after this returns
+      const greet = () => {
+        if (!panels.has(panel)) return;
+        if (!el.parentElement && tries--) return setTimeout(greet, 25);
+        send({ kind: "hello", adopts: panel.holdPlace(() => drop(panel)) });
+      };
+      setTimeout(greet);
+      return () => panel.observer || drop(panel);
+    },
+  };
+};

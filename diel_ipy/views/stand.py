@@ -1,0 +1,93 @@
+"""What stands under a cell, or in a terminal, for a run that is being followed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from diel_ipy.records import Run
+from diel_ipy.views import kernel
+
+if TYPE_CHECKING:
+    from diel_ipy.views.progress import ProgressLine
+    from diel_ipy.views.widgets import Panel
+
+_SOON, _LATE = 0.3, 1.0
+"""Seconds after which a run of several launches, and of a single one, is worth a view."""
+_FRAMES = 0.2
+"""Seconds between the frames that are fetched for a replay or a progress line."""
+
+
+class Stand:
+    """It shows nothing, and imports nothing, until the run has a field or has lasted a while."""
+
+    def __init__(self, run: Run, background: bool) -> None:
+        self._run, self._mirror = run, run.mirror
+        self._notebook, self._browser = bool(kernel.kernel()), kernel.has_browser()
+        terminal = not (self._notebook or background) and sys.stderr and sys.stderr.isatty()
+        self._seen = self._notebook or bool(terminal)
+        self._panel: Panel | None = None
+        self._line: ProgressLine | None = None
+        self._started: float | None = None
+        self._asked = 0.0
+        self._worthwhile = False
+
+    def update(self) -> None:
+        mirror, now = self._mirror, monotonic()
+        if not self._seen or mirror.over or not mirror.rings:
+            return
+        self._started = self._started or now
+        patience = _SOON if mirror.plan.launches > 1 else _LATE
+        self._worthwhile = bool(mirror.fields) or now - self._started > patience
+        if now - self._asked > _FRAMES:
+            self._asked = now
+            self._run.ask_for_frames()
+        if self._worthwhile and self._browser:
+            self._panel = self._panel or open_panel(self._run)
+        elif self._worthwhile and not self._notebook:
+            from diel_ipy.views.progress import ProgressLine
+
+            self._line = self._line or ProgressLine(self._run)
+            self._line.update()
+
+    def make_way(self) -> None:
+        """Output is about to be written."""
+        if self._line:
+            self._line.clear()
+
+    def finish(self) -> None:
+        mirror = self._mirror
+        if self._line:
+            self._line.close()
+        elif self._panel:
+            self._panel.settle()
+        elif self._notebook and (self._worthwhile or mirror.fields or mirror.deadlocks):
+            watch(self._run)
+
+
+def watch(run: Run, names: Sequence[str] = ()) -> None:
+    """Show views of a run as well as this place can: as a panel, as a still, or as text."""
+    if kernel.has_browser():
+        open_panel(run, names)
+        return
+    from diel_ipy.views.board import Board
+
+    if kernel.kernel():
+        display(Board(run, names).still(), raw=True)
+    else:
+        print(Board(run, names).text())
+
+
+def open_panel(run: Run, names: Sequence[str] = ()) -> Panel:
+    from diel_ipy.views.widgets import Panel
+
+    panel = Panel(run, names)
+    panel.automatic = True
+    display(panel)
+    return panel
+
+
+def display(shown: object, **options: Any) -> None:
+    sys.modules["IPython"].display.display(shown, **options)
