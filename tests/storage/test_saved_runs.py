@@ -18,6 +18,8 @@ from diel_ipy.cluster.request import prepare
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import Block, LaunchKey
 from diel_ipy.records.hdf5 import saving
+from diel_ipy.views import NAMES
+from diel_ipy.views.board import Board
 
 VERSION_1 = Path(__file__).with_name("version-1.h5")
 
@@ -93,6 +95,14 @@ def test_a_loaded_run_is_the_run_that_was_saved_also_when_saved_again(cluster, c
     assert again.results["study"] == run.results["study"]
     with pytest.raises(dl.ModuleError, match="trust=True"):
         cluster.run(loaded.workflow)
+
+
+def test_the_views_tell_the_same_of_a_loaded_run(cluster):
+    run = cluster.run(study_flow())
+    loaded = reloaded(run)
+    for name in NAMES:
+        assert Board(loaded, [name]).text() == Board(run, [name]).text()
+    assert Board(loaded).png().startswith(b"\x89PNG")
 
 
 def test_every_field_of_every_declaration_is_saved():

@@ -11,6 +11,7 @@ from diel_ipy.executive.messages import Ended, Failed, Message, Started
 from diel_ipy.records.hdf5 import files
 from diel_ipy.records.hdf5.declarations import Row, workflow_from
 from diel_ipy.records.hdf5.frames import frame_from
+from diel_ipy.records.hdf5.observations import restore_observed
 from diel_ipy.records.hdf5.outputs import LoadedOutputs
 from diel_ipy.records.hdf5.saving import notebook_serialiser
 from diel_ipy.records.hdf5.values import read_column, read_value
@@ -53,6 +54,7 @@ class _Loader:
         run = Run(mirror, self._serialiser, _Nobody())
         groups = {group.name: number for number, group in enumerate(mirror.plan.groups)}
         self._replay_launches(run, groups)
+        restore_observed(mirror, self._value("observed"))
         run._saved_sources = self._value("sources")
         run._outputs = LoadedOutputs(
             {

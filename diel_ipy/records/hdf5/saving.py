@@ -18,6 +18,7 @@ from diel_ipy.records.hdf5 import files
 from diel_ipy.records.hdf5.columns import write_column, write_value
 from diel_ipy.records.hdf5.declarations import Row, workflow_tables
 from diel_ipy.records.hdf5.frames import frame_row
+from diel_ipy.records.hdf5.observations import observed_row
 from diel_ipy.records.hdf5.outputs import groups_running, joined
 from diel_ipy.records.hdf5.pickled import still_packed
 from diel_ipy.records.launches import module_of
@@ -74,7 +75,9 @@ class _Saver:
         }
         results, spans = self._results()
         self._values(options=options, error=self._error(), output=run.output)
-        self._values(sources=run.sources, fields=dict(self._fields()))
+        self._values(
+            sources=run.sources, fields=dict(self._fields()), observed=observed_row(mirror)
+        )
         self._columns("workflow", workflow_tables(mirror.workflow, mirror.plan, self._serialiser))
         self._columns("results", results)
         self._columns("outputs", dict(self._outputs()))

@@ -1,0 +1,70 @@
+"""What the views know of a run beyond its record, as one plain value and back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from diel_ipy.executive.facts import Glance, LaunchKey, Opaque, Rank, TupleRow
+from diel_ipy.records.mirror import Mirror
+
+
+def observed_row(mirror: Mirror) -> dict[str, Any]:
+    observed = mirror.observed
+    return {
+        "switched": mirror.switched,
+        "spent": [
+            {"module": module, "rank": rank, "seconds": seconds, "waited": waited}
+            for (module, rank), (seconds, waited) in observed.spent.items()
+        ],
+        "space": _space_row(observed.glance, observed.sizes) if observed.glance else None,
+    }
+
+
+def restore_observed(mirror: Mirror, row: dict[str, Any]) -> None:
+    def who(place: tuple[int, ...] | None) -> Rank | None:
+        return None if place is None else (LaunchKey(mirror.number, *place[:-1]), place[-1])
+
+    observed, mirror.switched = mirror.observed, row["switched"]
+    for spent in row["spent"]:
+        observed.spent[spent["module"], spent["rank"]] = [spent["seconds"], spent["waited"]]
+    if space := row["space"]:
+        observed.glanced(
+            Glance(
+                held=space["held"],
+                size=space["bytes"],
+                puts=space["puts"],
+                rows=tuple(TupleRow(_key(keys), who(by)) for keys, by in space["oldest"]),
+                filter="",
+                searching=False,
+                blocked=tuple((who(by), call) for by, call in space["blocked"]),
+                recent=tuple((verb, who(by), text) for verb, by, text in space["recent"]),
+                sizes=tuple(space["counts"]),
+            )
+        )
+
+
+def _space_row(glance: Glance, counts: list[tuple[float, int]]) -> dict[str, Any]:
+    def place(who: Rank | None) -> tuple[int, ...] | None:
+        return None if who is None else (*who[0][1:], who[1])
+
+    return {
+        "held": glance.held,
+        "bytes": glance.size,
+        "puts": glance.puts,
+        "oldest": [(_plain(row.keys), place(row.putter)) for row in glance.rows],
+        "blocked": [(place(who), call) for who, call in glance.blocked],
+        "recent": [(verb, place(who), text) for verb, who, text in glance.recent],
+        "counts": counts,
+    }
+
+
+def _plain(key: Any) -> Any:
+    if isinstance(key, Opaque):
+        return {"preview": key.preview}
+    return tuple(map(_plain, key)) if isinstance(key, tuple) else key
+
+
+def _key(plain: Any) -> Any:
+    if isinstance(plain, dict):
+        return Opaque(plain["preview"])
+    return tuple(map(_key, plain)) if isinstance(plain, tuple) else plain
