@@ -15,7 +15,7 @@ import sys
 import uuid
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import reduce
+from functools import cache, lru_cache, reduce
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -28,6 +28,8 @@ ClassKey = tuple[str, str, str]
 """Origin, qualified name, and a token for a class that its name does not lead to."""
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_CACHED: type[Any] = type(cache(abs))
+"""What `functools.cache` makes. Pickle knows it only by name."""
 _loading: ContextVar[Serialiser] = ContextVar("loading")
 
 
@@ -117,6 +119,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:  # cloudpickle would drop the file name, which errors need
             return marshal.loads, (marshal.dumps(value),)
+        if type(value) is _CACHED and (value.__module__ == "__main__" or not _is_named(value)):
+            return _cached, (value.__wrapped__, value.cache_parameters())
         numpy = sys.modules.get("numpy")
         if numpy and isinstance(value, numpy.ndarray) and not value.flags.writeable:
             return value.copy().__reduce_ex__(5)  # or it would arrive read-only
@@ -134,6 +138,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _known_class, (key,)
         make, (*arguments, _tracker, extra), state, _, _, fill = reduced
         return _find_or_make, (key, make, (*arguments, None, extra)), (fill, state), *_NO_ITEMS
+
+
+def _is_named(function: Any) -> bool:
+    return "<locals>" not in function.__qualname__ and is_findable(function.__module__)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def _known_class(key: ClassKey) -> type:

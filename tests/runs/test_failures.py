@@ -113,7 +113,13 @@ def test_finished_results_and_every_ranks_variables_are_kept(cluster):
 
 
 def test_a_segfault_names_module_rank_signal_and_line(cluster, ranks):
-    code = "import ctypes\nif diel.rank:\n    print('last words')\n    ctypes.string_at(0)\ndiel.barrier()"
+    code = """\
+        import ctypes
+        if diel.rank:
+            print("last words")
+            ctypes.string_at(0)
+        diel.barrier()
+    """
     error = fails(cluster, code, kind=dl.WorkerLostError)
     assert str(error).splitlines()[:3] == [
         "m[1] was killed by signal 11, SIGSEGV (Segmentation fault).",

@@ -35,6 +35,21 @@ def test_a_groups_modules_run_in_turn_on_the_same_workers(cluster):
     assert run.results == {"wide": first * 2, "narrow": first[:1] * 2}
 
 
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_file_left_open_is_written_before_the_next_module_starts(cluster, tmp_path, size):
+    code = """
+        import time
+        class Slow:
+            def __del__(self, sleep=time.sleep): sleep(0.1)
+        slow, file = Slow(), open(diel.settings["path"], "a")
+        file.write("x")
+    """
+    flow = one_module(code, size, settings={"path": str(tmp_path / "out")})
+    flow.module("read", lambda diel: (tmp_path / "out").read_text(), size=4)
+    flow.group("then", ["read"], after=["m"])
+    assert cluster.run(flow).results["read"] == ["x" * size] * 4
+
+
 def test_groups_run_side_by_side(cluster):
     flow = dl.Workflow()
     flow.module("a", lambda diel: (diel.tuples.put("a"), diel.tuples.take("b"))[1])
@@ -132,7 +147,7 @@ def test_a_runs_settings_override_every_module_that_takes_them(cluster):
     run = cluster.run(flow, settings={"a.n": 7, "n": 5, "k": 3})
     assert run.results == {"a": [(7, 3)], "b": [5], "c": [{}]}
     assert cluster.run(flow).results["b"] == [2]
-    with pytest.raises(dl.WorkflowError, match="takes a setting 'kk'.\nDid you mean 'k'"):
+    with pytest.raises(dl.WorkflowError, match=r"takes a setting 'kk'\.\nDid you mean 'k'"):
         cluster.run(flow, settings={"kk": 1})
 
 

@@ -144,7 +144,8 @@ def test_members_do_not_see_each_others_changes_to_notebook_values(cluster):
         seen = 0
 
     flow = dl.Workflow(namespace={"log": [], "big": np.zeros(100_000), "Counter": Counter})
-    code = "log.append(1); big[0] += 1; Counter.seen += 1\ndef main(diel): return len(log), big[0], Counter.seen"
+    code = "log.append(1); big[0] += 1; Counter.seen += 1\n"
+    code += "def main(diel): return len(log), big[0], Counter.seen"
     flow.module("m", source=code)
     flow.group("g", ["m"], members=12)
     assert cluster.run(flow).results["m"] == [(1, 1, 1)] * 12

@@ -40,6 +40,15 @@ def test_imports_constants_functions_and_classes_come_from_earlier_cells(shell):
     assert shell.user_ns["count"] == 5
 
 
+def test_a_notebooks_cached_function_arrives_with_an_empty_cache(shell):
+    shell.cell(
+        "import functools\n@functools.lru_cache(50)\n"
+        "def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\nfib(9)"
+    )
+    run = shell.cell("%%diel run\ndef main(diel): return fib(40), tuple(fib.cache_info())")
+    assert run.results["cell"] == [(102334155, (38, 41, 50, 41))]
+
+
 def test_a_cells_own_class_travels_between_ranks_modules_and_the_notebook(cluster):
     flow = one_module(
         """

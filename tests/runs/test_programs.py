@@ -76,7 +76,8 @@ def test_a_time_out_ends_a_program_and_its_children(cluster):
 
 
 def test_a_program_gets_its_threads_and_may_use_mpi_by_itself(cluster):
-    code = "import os; from mpi4py import MPI; print(MPI.COMM_WORLD.size, os.environ['MKL_NUM_THREADS'])"
+    code = "import os; from mpi4py import MPI;"
+    code += "print(MPI.COMM_WORLD.size, os.environ['MKL_NUM_THREADS'])"
     assert cluster.run(command([sys.executable, "-c", code], threads=3)).output == "m[0] | 1 3\n"
 
 

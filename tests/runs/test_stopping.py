@@ -39,6 +39,7 @@ def started(cluster, code, size=2):
         "subprocess.run(['sleep', '600'], check=True)",
         "os.system('sleep 600 & sleep 600')",
         "import multiprocessing; multiprocessing.Pool(1).map(time.sleep, [600])",
+        "import multiprocessing\nwith multiprocessing.Pool(2) as p: p.map(time.sleep, [600])",
     ],
 )
 def test_cancel_stops_ranks_without_a_restart(cluster, ranks, code):
@@ -76,7 +77,8 @@ def test_a_time_out_shows_where_each_rank_was_even_in_raw_mpi_or_under_the_gil(c
         "the run was stopped after its time-out of 1 s.",
         "m[0] was running module m, line 4: MPI.Intracomm.Recv(diel.comm, bytearray(1), 1)",
         "m[1] was running module m, line 6: while True: sum(range(10**12))",
-        "m[2] waited in recv from m[0] with tag 3 module m, line 8: diel.comm.recv(source=0, tag=3)",
+        "m[2] waited in recv from m[0] with tag 3"
+        " module m, line 8: diel.comm.recv(source=0, tag=3)",
         "m[3] was running module m, line 9: time.sleep(600)",
     ]
     assert caught.value.run.notes == [
