@@ -66,7 +66,8 @@ class SideThread:
                 self._last_key = launch.key
                 early, self._early = self._early, []
                 for message in early:
-                    self._handle(message)
+                    if message[0] == launch.key:  # the others came too late for theirs
+                        self._handle(message)
                 if self._dozing or self._stop_at:
                     self._dozing = False
                     self._bell.ring()

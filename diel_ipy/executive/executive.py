@@ -25,6 +25,7 @@ class Executive:
         self._out: list[m.Instruction] = []
         self.runs: dict[int, RunState] = {}
         self._round = 0
+        self._surveyed = False
         self._next_survey = 0.0
         self._stuck = False
 
@@ -45,8 +46,7 @@ class Executive:
 
     def tick(self, now: float) -> list[m.Instruction]:
         for run in self.runs.values():
-            run.steering.answer()
-            run.steering.ask_for_frames()
+            run.steering.tick()
             run.glances.sample(now)
             if not self._stuck and (late := run.overdue(now)):
                 self._stuck = True
@@ -57,9 +57,13 @@ class Executive:
             self._advance(now)
             self._round += 1
             for run in self.runs.values():
+                self._survey(run)
+            self._surveyed = True
+        elif self._surveyed:  # a tick later, so that it has the answers
+            self._surveyed = False
+            for run in self.runs.values():
                 self._out.append((None, self._snapshot(run)))
                 self._glance(run, now)
-                self._survey(run)
         return self._take_instructions()
 
     def _take_instructions(self) -> list[m.Instruction]:

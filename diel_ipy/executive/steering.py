@@ -16,6 +16,8 @@ from diel_ipy.executive.facts import Address, Block, Dials, LaunchKey
 from diel_ipy.executive.holds import Holds
 from diel_ipy.executive.ring import Ring
 
+_STRAGGLERS = 10
+"""Ticks that the other ranks get to show a field too, before frames are made without them."""
 STEPS = "steps"
 PAUSE, LIMIT = "a pause", "the speed limit"
 """The texts of the waits in which the user holds a rank."""
@@ -63,6 +65,9 @@ class Steering:
         self._rings, self._out = rings, out
         self._agreements: dict[int, _Agreement] = {}
         self._tickets = count()
+        self._ticks = 0
+        self._complete_at: dict[tuple[LaunchKey, str], int] = {}
+        """For each field that only some ranks of a ring have shown, the tick to give up at."""
         self._wanted: dict[str, int | None] = {}
         self._delivered: dict[str, tuple[LaunchKey, int, int | None, bool]] = {}
         self._current: set[str] = set()
@@ -81,6 +86,11 @@ class Steering:
             ticket = next(self._tickets)
             self._agreements[ticket] = _Agreement(ring, counter, action, self._is_still())
             self._out += [(w, m.Propose(ring.key, counter, ticket, exact)) for w in running]
+
+    def tick(self) -> None:
+        self._ticks += 1
+        self.answer()
+        self.ask_for_frames()
 
     def steer(self, request: m.Steer) -> None:
         """Each request waits its turn, until the step for the one before it has been decided."""
@@ -123,6 +133,8 @@ class Steering:
             rings = [r for r in self._rings() if name in r.fields and not r.finished]
             if rings and field_counter(name) not in busy and name not in self._current:
                 ring = min(rings, key=lambda ring: ring.key)
+                if self._ticks < self._complete_at.get((ring.key, name), 0):
+                    continue
                 action = ("frame", name, pixels, self._extents.get(name, ()))
                 self.agree(ring, field_counter(name), action, exact=False)
 
@@ -130,12 +142,14 @@ class Steering:
         """The first offers need no agreement: together they are the first frame."""
         if message.field not in ring.fields:
             self._out.append((None, message._replace(block=None)))
+            self._complete_at[ring.key, message.field] = self._ticks + _STRAGGLERS
         blocks = ring.fields.setdefault(message.field, [])
         blocks += [message.block] if message.block else []
         if len(blocks) == len(ring.workers):
             first = tuple(sorted(blocks, key=lambda block: block.rank))
             self._out.append((None, m.Frame(ring.key, message.field, first, final=False)))
             self._extents[message.field] = extent(first)
+            del self._complete_at[ring.key, message.field]
             blocks.clear()
             self.ask_for_frames()
 
@@ -162,6 +176,7 @@ class Steering:
         """Pass on the blocks last offered, unless a stop caught the ranks at different steps."""
         self.holds.forget(ring)
         for name in ring.fields:
+            self._complete_at.pop((ring.key, name), None)
             offers = (ring.finished[worker].blocks for worker in ring.workers)
             blocks = tuple(offer[name] for offer in offers if name in offer)
             if blocks and (not ring.failed or len({block.offer for block in blocks}) == 1):

@@ -242,4 +242,4 @@ def _spread(frame: FieldFrame) -> str:
     low, high = picture.limits()
     about = "" if frame.whole and picture.complete else "about "
     finite = [f"values {about}from {number(low)} to {number(high)}"] if low <= high else []
-    return ", with ".join([*finite, *picture.odd]) or "no values"
+    return ", and ".join(filter(None, [*finite, ", ".join(picture.odd)])) or "no values"

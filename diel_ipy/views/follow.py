@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from diel_ipy.records import Run
@@ -54,13 +55,20 @@ class _Follower:
             with mirror.changed:
                 mirror.changed.wait_for(lambda: mirror.over, _PACE)
             self._echo()
-            if self._stand:
-                self._stand.update()
+            self._attend(Stand.update)
 
     def finish(self) -> None:
         self._echo()
-        if self._stand:
-            self._stand.finish()
+        self._attend(Stand.finish)
+
+    def _attend(self, action: Callable[[Stand], None]) -> None:
+        """A view that fails must not cost the user the run."""
+        try:
+            if self._stand:
+                action(self._stand)
+        except Exception as error:
+            self._stand = None
+            print(f"diel: this run's views cannot be shown: {error!r}", file=sys.stderr)
 
     def _echo(self) -> None:
         with self._mirror.changed:

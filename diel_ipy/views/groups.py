@@ -54,7 +54,8 @@ def draw(scene: Scene, mirror: Mirror, top: float) -> float:
         scene.text((box.x + 10, box.y + 14), name, font="bold", size=SMALL, room=box.width - 88)
         scene.text((box.right - 10, box.y + 14), state, colour, SMALL, "end")
         scene.text((box.x + 10, box.y + 33), detail, "soft", SMALL, room=box.width - 14)
-        reasons += [f"{name} waits: {reason}"] if reason else []
+        who = f"The next member of {name}" if state == "running" else name
+        reasons += [f"{who} waits: {reason}"] if reason else []
     hidden = len(mirror.plan.groups) - len(boxes)
     notes = [(reason, "orange") for reason in reasons[:2]]
     notes += [(f"and {hidden:,} more groups", "soft")] * bool(hidden)

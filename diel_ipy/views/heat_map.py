@@ -66,7 +66,8 @@ class HeatMap:
     def draw_apart(self, scene: Scene, room: Box, scale: Scale, first: int) -> None:
         """Draw `APART` rows of blocks from the `first`, and beside each seam what crossed it."""
         if len(self.shape) == 1:
-            return self._draw_curves(scene, room, scale, ghosts=True)
+            self._draw_curves(scene, room, scale, ghosts=True)
+            return
         rows = self.rows[first : first + APART]
         parts = [part for part in self.parts if part.at[0] in rows]
         columns = sorted({part.at[1] for part in parts})
@@ -80,13 +81,15 @@ class HeatMap:
             y = whole.y + (part.at[0] - rows[0]) * down + _GAP * rows.index(part.at[0])
             box = Box(x, y, part.shape[1] * across, part.shape[0] * down)
             self._place(scene, box, part, scale)
-            for side, edge in _ghosts(part).items():
+            for side, edge in _ghosts(part).items() if len(columns) == 1 else ():
                 top = box.y - _GHOST - 2 if side == "up" else box.bottom + 2
                 strip = Box(box.x, top, box.width, _GHOST)
                 scene.image(strip, scale.indices(edge_values(edge)[None]))
                 scene.rect(strip, stroke=_side_colour(edge))
         self._label_ranks(scene, whole.x)
         self._draw_bar(scene, whole, scale)
+        if len(columns) > 1:  # a chain's seams lie between rows of the full width
+            return
         beside = Box(left := whole.right + BAR + 10, whole.y, room.right - left, whole.height)
         caption = "The ghost rows (the thin strips), as curves"
         scene.text((beside.right, beside.y + 4), caption, "soft", SMALL, "end")
@@ -144,7 +147,8 @@ class HeatMap:
 
     def _draw_curves(self, scene: Scene, room: Box, scale: Scale, ghosts: bool) -> None:
         plot, free = Plot(scene, room, Scale(0, self.shape[0] - 1), scale), 0.0
-        plot.caption(f"red ticks: {', '.join(self.odd)}" if self.odd else "index")
+        along = "index; the dots are ghost values" if ghosts else "index"
+        plot.caption(f"red ticks: {', '.join(self.odd)}" if self.odd else along)
         for part in self.parts:
             values, start, stop = self._shown[part.rank], part.at[0], part.at[0] + part.shape[0]
             left, right = plot.x(start - 0.5), plot.x(stop - 0.5)

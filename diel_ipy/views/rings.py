@@ -85,7 +85,8 @@ class RingsView(View):
         for ring in rings:
             colour, states = self._colour(ring.module), dict(ring.states)
             left, right = x(ring.times[0]), x(states.get("Out", now))
-            running = x(states.get("Running", states.get("Out", now)))
+            unheard = ring.state == "Accumulating"  # a young ring may have got further
+            running = left if unheard else x(states.get("Running", states.get("Out", now)))
             failed = "red" if ring.outcome == "failed" and self.run.state != "cancelled" else ""
             label = ring.module + self._which(ring)
             for top in (tops[worker] + gap for worker in ring.workers):
@@ -121,7 +122,9 @@ class RingsView(View):
         live = [mirror.rings[key] for key in sorted(mirror.live)]
         out = len(mirror.rings) - len(live)
         passed = {"Done": mirror.done, "Failed": out - mirror.done, "Out": out}
-        scene.heading((MARGIN, y + 8), "Life cycle of the rings")
+        scene.heading(
+            (MARGIN, y + 8), "Life cycle of the rings" + ", as last reported" * bool(live)
+        )
         x = float(MARGIN)
         for state in STATES:
             here = [ring.module for ring in live if ring.state == state]
@@ -129,7 +132,8 @@ class RingsView(View):
             x = box.right + 8
             scene.rect(box, "blue" if here else "card", radius=13)
             scene.text(box.centre, state, "paper" if here else "soft", SMALL, "middle")
-            told = here[0] if len(here) == 1 else counted(len(here) or passed.get(state, 0), "ring")
+            told = here[0] if len(here) == 1 else counted(len(here), "ring")
+            told = told if here else f"{passed.get(state, 0):,}"
             if here or passed.get(state):
                 at, colour = (box.centre[0], box.bottom + 13), "ink" if here else "soft"
                 scene.text(at, told, colour, SMALL, "middle", room=width + 20)
@@ -152,6 +156,11 @@ class RingsView(View):
             what, colour = _doing(position, stopped=mirror.over and not mirror.deadlocks)
             where = mirror.places.innermost(position.stack)
             alike.setdefault((position.key, what, where, colour), []).append(position.rank)
+        heard = {position.key for position in positions}
+        for key in () if mirror.deadlocks else sorted(mirror.live - heard):
+            alike[key, "has just been launched", "", "soft"] = [
+                *range(len(mirror.rings[key].workers))
+            ]
         return [
             _Doing(launch_label(mirror.plan, key, ranges(ranks)), *rest)
             for (key, *rest), ranks in alike.items()

@@ -91,7 +91,8 @@ class Panel(anywidget.AnyWidget):
         """
         with self._lock:
             bare = self._feed is None or self._feed.adopted
-            if self._handles and (self._still is None or bare > self._bare):
+            ended = self._feed is None or self._board.run.mirror.over
+            if ended and self._handles and (self._still is None or bare > self._bare):
                 self._still, self._bare = self._still or self._board.still(), bare
                 for handle in self._handles:
                     handle.update(self._still if bare else self._bundle(), raw=True)
