@@ -3,21 +3,21 @@
     python benchmarks/live_view.py [--seconds 5] [--repeats 3]
 
 The solver relaxes 512 x 512 points in a real JupyterLab: unseen, under the panel, and under a
-matplotlib figure that is redrawn as fast as it can be. It needs chromium, and the `test` extra.
+matplotlib figure that is redrawn as fast as it can be. The browser's own share is what the solver
+loses while the page alone paints such pictures, at the panel's rate, with nothing sent to it.
+It needs chromium, and the `test` extra.
 """
 
 import argparse
-import contextlib
 import json
 import os
 import shutil
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
-import psutil
+import diel_ipy
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from browser.lab import serve
@@ -79,28 +79,47 @@ COUNT = """(cell, seconds) => new Promise((resolve) => {
     }).observe(cell, { childList: true, subtree: true });
     setTimeout(() => resolve(seen.size / seconds), 1000 * seconds);
 })"""
-VIEWS = ("none", "panel", "matplotlib")
+PAINT = """(cell, [source, rate, seconds]) => {
+    const Stage = new Function(`${source}; return Stage`)();
+    const stage = new Stage(new DataView(Uint8Array.from({ length: 768 }, (_, n) => n / 3).buffer));
+    const picture = document.createElement("div");
+    picture.className = "diel diel-picture";
+    picture.append(stage.canvas, stage.svg);
+    cell.append(picture);
+    const frames = [0, 1].map((k) => Uint8Array.from({ length: 336 ** 2 }, (_, n) => n % 336 + k));
+    let step = 0;
+    const paint = () => {
+        const curve = Array.from({ length: 400 }, (_, n) => n % 2 ? n / 2 + step % 9 : 520 + n);
+        const title = ["text", [16, 20], `step ${step++}`, "ink", 22, "start", "plain"];
+        const marks = [title, ["line", curve, "blue", 2.5]];
+        const images = [[44, 44, 336, 336, 336, 336]];
+        stage.show({ height: 392, marks, images }, [frames[step % 2]]);
+    };
+    const timer = setInterval(paint, 1000 / rate);
+    setTimeout(() => clearInterval(timer), 1000 * seconds);
+}"""
+VIEWS = ("none", "panel", "page alone", "matplotlib")
 
 
-def browser_seconds():
-    total = 0.0
-    for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            total += sum(child.cpu_times()[:2]) if "chrom" in child.name() else 0
-    return total
+def one_round(notebook, seconds):
+    found = {}
+    for view in VIEWS:
+        found[view] = trial(notebook, view, seconds, found.get("panel", [0])[0])
+    return list(found.values())
 
 
-def trial(notebook, view, seconds):
-    """Return frames a second, steps a second, and the browser's share of all cores."""
+def trial(notebook, view, seconds, rate):
+    """Return the frames and the steps a second. `rate` is for the page alone."""
     notebook.clear()
     cell = notebook.start(f"measure({view!r}, {seconds + 0.5})")
     cell.get_by_text("measuring").wait_for()
     cell.scroll_into_view_if_needed()
-    used, began = browser_seconds(), time.perf_counter()
+    if view == "page alone":
+        source = (Path(diel_ipy.__file__).parent / "views" / "scene.js").read_text()
+        cell.evaluate(PAINT, [source, rate, seconds + 0.5])
     frames = cell.evaluate(COUNT, seconds)
-    share = (browser_seconds() - used) / (time.perf_counter() - began) / cores()
     printed = notebook.finish(cell).locator("[data-mime-type$='stdout']").last.text_content()
-    return frames, json.loads(printed.split()[-1]), share
+    return frames, json.loads(printed.split()[-1])
 
 
 def cores():
@@ -120,14 +139,14 @@ def main():
         server.notebook("live.ipynb") as notebook,
     ):
         notebook.run(SET_UP.replace("WORKERS", str(given.workers)))
-        rounds = [[trial(notebook, v, given.seconds) for v in VIEWS] for _ in range(given.repeats)]
+        rounds = [one_round(notebook, given.seconds) for _ in range(given.repeats)]
     medians = [list(map(median, zip(*trials, strict=True))) for trials in zip(*rounds, strict=True)]
-    _, unseen, idle = medians[0]
+    costs = {view: 1 - row[1] / medians[0][1] for view, row in zip(VIEWS, medians, strict=True)}
     print(f"512 x 512 on {given.workers} workers and {cores()} cores; medians of {given.repeats}")
-    print("view        frames/s   steps/s   cost   browser's share   cost beyond it")
-    for view, (frames, steps, share) in zip(VIEWS, medians, strict=True):
-        cost, own = 1 - steps / unseen, share - idle
-        print(f"{view:10}{frames:10.1f}{steps:10,.0f}{cost:7.0%}{own:18.0%}{cost - own:17.0%}")
+    print("view        frames/s   steps/s   cost")
+    for view, (frames, steps) in zip(VIEWS, medians, strict=True):
+        print(f"{view:10}{frames:10.1f}{steps:10,.0f}{costs[view]:7.0%}")
+    print(f"the panel's cost beyond the browser's own: {costs['panel'] - costs['page alone']:.0%}")
 
 
 if __name__ == "__main__":

@@ -56,8 +56,9 @@ def test_a_paused_run_is_no_deadlock_and_can_be_cancelled(cluster):
         for _ in range(4):
             until(lambda seen=run.mirror.snapshot: run.mirror.snapshot is not seen)
     assert run.state == "paused"
+    held = paused_at(run)
     run.cancel()
-    assert (run.state, run.notes) == ("cancelled", [])
+    assert (run.state, run.notes, paused_at(run)) == ("cancelled", [], held)
 
 
 def test_a_pause_returns_when_another_module_only_waits_for_the_held_one(cluster):

@@ -73,7 +73,8 @@ class Chain(Linked):
         """
         self._check(grid, depth)
         self._seat.ledger.check()
-        self._last, dropped = (grid, depth, self._counters.steps.count), self._dropped()
+        self._last = grid, depth, self._counters.steps.count
+        dropped = self._counters.dials.dropped and self._dropped()
         direct = grid.dtype == self.dtype and grid.flags.c_contiguous
         seams = [
             (link.channel, own, ghost)
@@ -120,7 +121,7 @@ class Chain(Linked):
             if link:
                 ghost = link.values.array if grid is None else np.atleast_1d(grid[row])
                 dropped = link is self._dropped()
-                crossed = step == self._counters.steps.count and not dropped
+                crossed = step == self._counters.begun and not dropped
                 yield name, ghost, crossed * depth * ghost.size * self.dtype.itemsize, dropped
 
     def _dropped(self) -> Link | None:

@@ -62,6 +62,11 @@ class Counters:
         self.by_name = {STEPS: self.steps}
         self._reschedule(self.steps)
 
+    @property
+    def begun(self) -> int:
+        """How many steps have begun. One before which the rank is held is counted, but has not."""
+        return self.steps.count - bool(self._held[1])
+
     def attend(self, counter: Counter) -> None:
         """Do what is due at this count. Call it when `counter.count >= counter.due`."""
         give_up = monotonic() + _PATIENCE

@@ -142,9 +142,14 @@ class Run(Steerable, Storable):
             raise DielError(f"no field {name!r} has been shown.{nearest(name, mirror.fields)}")
         known = frames.get(name)
         self._ask(m.WantFrame(self.number, name, None), lambda: frames.get(name) is not known, 1.0)
-        if name not in frames:
-            raise DielError(f"the ranks were at different steps, so {name!r} has no whole frame.")
-        return frames[name].assemble()
+        whole, last = frames.get(name), mirror.fields[name]
+        outdated = whole and last and whole.key == last.key and whole.step != last.step
+        if whole is None or (mirror.over and outdated):
+            raise DielError(
+                f"the ranks were at different steps, so {name!r} has no whole frame."
+                "\nA run that is paused before it is stopped keeps one."
+            )
+        return whole.assemble()
 
     def ask_for_frames(self, names: Iterable[str] | None = None) -> None:
         """Have `mirror` sent a new frame, at screen size, of these fields or the first few."""

@@ -58,7 +58,7 @@ class Board:
         if not run.mirror.over:
             teaching = Control("toggle", "Teaching", self._teach, self._teaching)
             places["run"] = steering.buttons(run)
-            places["view"] += [steering.speed(run), teaching]
+            places["view"][:0] = [teaching, steering.speed(run)]
             places["dials"] = steering.sliders(run) + steering.switches(run) * self._teaching
         return places
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
 
+import numpy as np
+
 from diel_ipy.errors import DielError
 from diel_ipy.executive import messages as m
 from diel_ipy.views import wording
 from diel_ipy.views.board import Board
+from diel_ipy.views.scene import Box
 from diel_ipy.views.view import Control
 
-_FRAME = 1 / 32
+_FRAME = 1 / 25
+"""The least time between two pictures. Each costs the ranks a little, and more are no smoother."""
 _REFRESH = 0.25
 _NEWS = (m.Frame, m.Paused, m.Glanced, m.Declared, m.RunOver)
 
@@ -46,7 +51,9 @@ class Feed:
         self._heard: list[Any] = []
         self._trouble = ""
         self._sent: object = None
-        self._sent_at = 0.0
+        self._sent_at = self._woke_at = 0.0
+        self._zoom = 2.0
+        """The browser's pixels for each unit of the scene."""
         if not self._mirror.over:
             self._mirror.listeners.append(self._notice)
         if deaf:
@@ -82,6 +89,7 @@ class Feed:
         while True:
             sleep(max(self._sent_at + (_REFRESH if self._deaf else _FRAME) - monotonic(), 0))
             self._wake.clear()
+            self._woke_at = monotonic()
             over = self._mirror.over
             with self.lock:
                 if not self._closed:
@@ -109,6 +117,7 @@ class Feed:
             self._deliver(self._surround(), [])
 
     def _obey(self, message: Any) -> None:
+        self._zoom = float(message.get("zoom") or self._zoom)
         match message:
             case {"kind": "hello"}:
                 self._ready, self._sent = True, None
@@ -127,9 +136,10 @@ class Feed:
 
     def _paint(self) -> None:
         scene = self._board.view.draw()
-        images = [(*map(float, box), *indices.shape) for box, indices in scene.images]
+        fitted = [(box, _fitted(indices, box, self._zoom)) for box, indices in scene.images]
+        images = [(*map(float, box), *indices.shape) for box, indices in fitted]
         picture = {"height": scene.height, "marks": scene.marks, "images": images}
-        buffers = [indices.tobytes() for _, indices in scene.images]
+        buffers = [indices.tobytes() for _, indices in fitted]
         self._deliver({**self._surround(), "scene": picture}, buffers)
 
     def _surround(self) -> dict[str, Any]:
@@ -154,8 +164,16 @@ class Feed:
 
     def _deliver(self, picture: dict[str, Any], buffers: list[bytes]) -> None:
         if (picture, buffers) != self._sent:
-            self._sent, self._sent_at, self._ready = (picture, buffers), monotonic(), False
+            self._sent, self._sent_at, self._ready = (picture, buffers), self._woke_at, False
             self._send(picture, buffers)
+
+
+def _fitted(indices: Any, box: Box, zoom: float) -> Any:
+    """Leave out the rows and columns that the screen has no pixel for."""
+    for axis, length in enumerate((box.height, box.width)):
+        if 0 < (pixels := math.ceil(length * zoom)) < indices.shape[axis]:
+            indices = indices.take(np.arange(pixels) * indices.shape[axis] // pixels, axis)
+    return indices
 
 
 def _id(place: str, control: Control) -> str:

@@ -115,11 +115,10 @@ def _standing(mirror: Mirror, number: int) -> _Standing:
         state = "stopped" if mirror.state == "cancelled" else "failed"
     else:
         state = ("stopped" if done else "not run") if mirror.over else "waiting"
-    at = max(live, default=observed.latest.get(number))
     details = [f"{done // group.launches:,} of {group.members:,} members"] * (group.members > 1)
     if group.iterations > 1:
-        reached = at.iteration + 1 if at else done // len(group.modules) // group.members
-        details.append(f"iteration {reached:,} of {group.iterations:,}")
+        rounds = done // len(group.modules) // group.members
+        details.append(f"{rounds:,} of {group.iterations:,} iterations")
     if not details and group.modules == (group.name,):
         details.append(counted(group.width, "rank"))
     elif not details or len(group.modules) > 1:

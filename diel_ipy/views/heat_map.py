@@ -207,12 +207,13 @@ def _draw_seam(scene: Scene, box: Box, beside: Box, above: Part, below: Part, sc
             )
     if not edges:
         return
-    frame = Box(beside.x + 76, y - 35, beside.width - 76, 70)
+    frame = Box(beside.x + 76, y - 38, beside.width - 76, 76)
     scene.text((frame.x - 10, y), f"seam {above.rank}", "soft", SMALL, "end")
     scene.rect(frame, "card", radius=6)
-    for edge, width in zip(edges, (6, 2.5), strict=False):
+    half = frame.height / 2
+    for row, edge in enumerate(reversed(edges), 1):  # in the order of the strips
         values = edge_values(edge)
         xs = np.linspace(frame.x + 6, frame.right - 6, len(values))[np.isfinite(values)]
-        ys = frame.bottom - 6 - (frame.height - 12) * scale.part(values[np.isfinite(values)])
+        ys = frame.y + row * half - 3 - (half - 6) * scale.part(values[np.isfinite(values)])
         if len(xs) > 1:
-            scene.line(zip(xs, ys, strict=True), _side_colour(edge), width)
+            scene.line(zip(xs, ys, strict=True), _side_colour(edge), 2.5)

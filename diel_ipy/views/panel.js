@@ -91,6 +91,12 @@ class Panel {
     this.root = element("div", "diel", top, this.progress, this.warning, this.picture, bottom, dials);
     this.root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the keys for itself
     this.followPointer();
+    this.sizer = new ResizeObserver(([{ contentRect }]) => {
+      const before = this.stage.zoom;
+      this.stage.resize(contentRect.width);
+      if (this.stage.zoom > 1.1 * before) send({ kind: "hello", zoom: this.stage.zoom });
+    });
+    this.sizer.observe(this.picture);
   }
 
   followPointer() {
@@ -165,6 +171,7 @@ class Panel {
 
   remove() {
     this.observer?.disconnect();
+    this.sizer.disconnect();
     this.root.remove();
   }
 }
@@ -203,7 +210,7 @@ export default () => {
       const draw = () => {
         const shown = latest;
         latest = null;
-        if (panels.size) send({ kind: "drawn" });
+        if (panels.size) send({ kind: "drawn", zoom: Math.max(...[...panels].map((p) => p.stage.zoom)) });
         for (const panel of panels) panel.show(...shown);
       };
       model.on("msg:custom", (message, buffers) => {

@@ -19,7 +19,7 @@ from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Scene, text_width
 from diel_ipy.views.view import View
 from diel_ipy.views.wording import duration
 
-_BARS, _ROWS, _CYCLE = 600, 5, 12
+_BARS, _ROWS, _CYCLE = 600, 4, 12
 _RIGHT = WIDTH - MARGIN
 
 
@@ -69,7 +69,7 @@ class RingsView(View):
         ended = [ring.times[0] for ring in rings if ring.state == "Out"]
         start = 0.0 if every else min(ended, default=0.0)
         workers = sorted({worker for ring in rings for worker in ring.workers})
-        lane = max(min(26, 150 / len(workers)), 2.5)
+        lane = max(min(23, 120 / len(workers)), 2.5)
         area = Box(MARGIN + 84, y + 26, _RIGHT - MARGIN - 84, lane * len(workers))
         tops = {worker: area.y + row * lane for row, worker in enumerate(workers)}
         scene.heading((MARGIN, y + 10), "Workers" if every else f"The last {len(rings)} launches")
@@ -168,6 +168,8 @@ class RingsView(View):
 
     def _draw_doings(self, scene: Scene, y: float) -> float:
         doings = self._doings()
+        if len(doings) > _ROWS:  # then those that wait or have failed come first
+            doings.sort(key=lambda doing: doing.colour not in ("red", "orange"))
         if not doings and self.mirror.over:
             return y
         more = f" ({len(doings) - _ROWS} more not shown)" if len(doings) > _ROWS else ""
@@ -175,12 +177,13 @@ class RingsView(View):
             (MARGIN, y + 8), ("Ranks at the end" if self.mirror.over else "Ranks now") + more
         )
         names = min(max((text_width(d.who, SMALL) for d in doings), default=0) + 14, 280)
+        whats = min(max((text_width(d.what, SMALL) for d in doings), default=0) + 10, 330)
         for row, doing in enumerate(doings[:_ROWS]):
             at, x = y + 32 + 22 * row, MARGIN + 18
             scene.dot((MARGIN + 5, at), doing.colour)
             scene.text((x, at), doing.who, size=SMALL, room=names)
             scene.text((x + names, at), doing.what, doing.colour, SMALL, room=330)
-            x += round(names) + 335
+            x += round(names + max(whats, 180))
             scene.text((x, at), doing.where, "soft", SMALL, font="mono", room=_RIGHT - x)
         # While it runs the height stays, so that the controls below do not jump about.
         widest = min(self.mirror.plan.workers, _ROWS)

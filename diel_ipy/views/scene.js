@@ -32,9 +32,14 @@ class Stage {
     this.svg = document.createElementNS(SVG, "svg");
     this.tile = document.createElement("canvas");
     this.height = 0;
+    this.zoom = window.devicePixelRatio; // pixels for each unit of the scene
     this.colours = new Uint32Array(256);
     const bytes = new Uint8Array(this.colours.buffer).fill(255);
     for (let n = 0; n < 768; n++) bytes[n + Math.floor(n / 3)] = palette.getUint8(n);
+  }
+
+  resize(width) {
+    if (width) this.zoom = (width / WIDTH) * window.devicePixelRatio;
   }
 
   show(scene, buffers) {
@@ -81,8 +86,7 @@ class Stage {
       top: percent(top, this.height),
       height: percent(down, this.height),
     });
-    const zoom = ((this.svg.clientWidth || WIDTH) / WIDTH) * window.devicePixelRatio;
-    const pixel = (length) => Math.round(length * zoom);
+    const pixel = (length) => Math.round(length * this.zoom);
     const size = { width: Math.max(pixel(across), 1), height: Math.max(pixel(down), 1) };
     if (canvas.width !== size.width || canvas.height !== size.height) Object.assign(canvas, size);
     const pen = canvas.getContext("2d");

@@ -48,7 +48,7 @@ def pixels(panel):
 
 
 def point_at_the_field(panel):
-    panel.locator(".diel-picture").hover(position={"x": 90, "y": 100})
+    panel.locator(".diel-picture").hover(position={"x": 90, "y": 80})
 
 
 def pause(panel):
@@ -122,7 +122,9 @@ def test_the_picture_changes_and_the_buttons_work_while_the_cell_blocks(notebook
 def test_blocks_come_apart_and_the_teaching_switches_are_marked(notebook):
     cell, panel = endless_lesson(notebook)
     press(panel, "Pull apart")
+    pause(panel)
     says(panel, "1 to 2: 2.06 kB")
+    press(panel, "Resume")
     expect(panel.get_by_role("alert")).to_have_count(0)
     press(panel, "Teaching")
     panel.get_by_label("Drop a seam").select_option("edges, seam 1")

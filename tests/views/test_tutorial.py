@@ -11,7 +11,8 @@ def pictures(notebook):
 def test_the_first_tutorial_runs_with_no_browser_and_leaves_stills(tmp_path, monkeypatch):
     notebook = nbformat.read(ROOT / "notebooks" / "01-jacobi.ipynb", 4)
     stored = len(pictures(notebook))
-    assert {cell.rstrip() for cell in LESSON} <= {cell.source for cell in notebook.cells}
+    words = [cell.source.split() for cell in notebook.cells]
+    assert all(cell.split() in words for cell in LESSON)
     monkeypatch.delenv("PYTEST_CURRENT_TEST")
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     assert [set(data) for data in pictures(notebook)] == [{"image/png", "text/plain"}] * stored

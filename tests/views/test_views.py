@@ -190,6 +190,14 @@ def test_the_colour_scale_does_not_shrink_with_the_values():
     assert Board(run).field.draw().images[0][1].tolist() == [[0, LEVELS // 2]]
 
 
+def test_a_run_that_was_cut_short_does_not_pass_off_an_early_frame_as_its_last():
+    late = frame([np.ones((2, 2))], step=9)
+    thinned = late._replace(blocks=(late.blocks[0]._replace(shape=(4, 4), strides=(2, 2)),))
+    run = imagined(1, frame([np.zeros((4, 4))]), thinned, m.RunOver(1, []))
+    with pytest.raises(dl.DielError, match="no whole frame"):
+        run.field("f")
+
+
 def test_a_reel_is_bounded_and_spans_the_whole_run():
     reel = observations.Reel()
     for step in range(5000):
