@@ -5,7 +5,8 @@
 The solver relaxes 512 x 512 points in a real JupyterLab: unseen, under the panel, and under a
 matplotlib figure that is redrawn as fast as it can be. The browser's own share is what the solver
 loses while the page alone paints such pictures, at the panel's rate, with nothing sent to it.
-It needs chromium, and the `test` extra.
+That leaves out the browser's work on the messages, which Playwright adds to by copying each, so
+the cost beyond it is an upper bound. It needs chromium, and the `test` extra.
 """
 
 import argparse

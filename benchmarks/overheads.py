@@ -169,7 +169,8 @@ def scheduling(cluster):
 
 @row
 def start(cluster):
-    pause = "\ntimes = []\nfor _ in range(20):\n time.sleep(.1); t = time.time(); {}; times.append(time.time() - t)"
+    pause = "\ntimes = []\nfor _ in range(20):\n time.sleep(.1); t = time.time(); {};"
+    pause += "times.append(time.time() - t)"
     ours = (
         "import diel_ipy as dl; c = dl.Cluster(4); f = dl.Workflow();"
         "f.module('m', source='', size=4); c.run(f)"

@@ -19,7 +19,8 @@ import diel_ipy as dl
 
 WORKERS = 4
 # Rank 0 prints the moment at which the trouble begins.
-MARK = "import ctypes, os, time\ncomm = diel.comm\ndiel.barrier()\nif not diel.rank: print(time.time())\n"
+MARK = "import ctypes, os, time\ncomm = diel.comm\ndiel.barrier()\n"
+MARK += "if not diel.rank: print(time.time())\n"
 STUCK = "sum(range(10**12))"
 ENDINGS = {
     "an exception on one rank (1 s)": "if not diel.rank: 1 / 0\ndiel.barrier()",

@@ -6,7 +6,7 @@ import os
 import socket
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import zmq
 
@@ -15,7 +15,7 @@ from diel_ipy.cluster.engines import Abandoned, EndedEarly, Engines
 from diel_ipy.cluster.limits import Quota
 from diel_ipy.cluster.request import Request
 from diel_ipy.engine.traces import FAULT
-from diel_ipy.errors import ClusterError, DielError, WorkerLostError, counted
+from diel_ipy.errors import ClusterError, DeadlockError, DielError, WorkerLostError, counted
 from diel_ipy.executive import messages as m
 from diel_ipy.records.mirror import Mirror
 
@@ -23,6 +23,7 @@ _WATCH = 0.05
 _LAST_RESORT = 1.6
 """Seconds after a stop at which the engines are killed, even if the executive has not asked."""
 _ATTEMPTS = 3
+_PATIENCE = 1.0
 
 
 @dataclass
@@ -38,6 +39,19 @@ class _Entry:
     deadline: float | None = None
     stopped_at: float | None = None
     submitted: bool = False
+    awaited: bool = False
+    told: bool = False
+    losses: int = 0
+    """How many sets of engines have died after being given it, and before starting it."""
+    added_at: float = field(default_factory=time.monotonic)
+    hopeful_at: float = field(default_factory=time.monotonic)
+
+
+def _is_starved(mirror: Mirror) -> bool:
+    """Whether a run can go on only if the notebook puts a tuple."""
+    waits = [position.wait for position in mirror.snapshot.positions if not position.finished]
+    asking = any(need.kind == "reply" for wait in waits if wait for need in wait.needs)
+    return asking and all(wait and wait.certain for wait in waits)
 
 
 class Conductor:
@@ -80,6 +94,8 @@ class Conductor:
         with self._changed:
             if entry := self._runs.get(m.run_of(message)):
                 entry.commands.append(message)
+                if isinstance(message, m.Await):
+                    entry.awaited = message.waiting
         self._wake()
 
     def cancel(self, run: int, reason: str = "cancel") -> None:
@@ -169,7 +185,7 @@ class Conductor:
                 watch_at = now + _WATCH
                 if engines.dead():
                     return self._mourn(engines)
-                if overdue := self._keep_time(now):
+                if (overdue := self._keep_time(now)) and not self._has_news(engines, overdue):
                     return self._give_up(engines, overdue, "the run did not stop in time")
             if self._should_replace(engines):
                 return None
@@ -198,9 +214,37 @@ class Conductor:
             for number, entry in list(self._runs.items()):
                 if entry.stopped_at is not None and now > entry.stopped_at + _LAST_RESORT:
                     return entry.mirror
+                if not entry.started:
+                    self._mind_queued(entry, now)
                 if entry.deadline is not None and now > entry.deadline:
                     self.cancel(number, "timeout")
         return None
+
+    def _has_news(self, engines: Engines, mirror: Mirror) -> bool:
+        """Whether the run's end may be among events that this thread has been too busy to read."""
+        stopped_at = self._runs[mirror.number].stopped_at or 0.0
+        return time.monotonic() < stopped_at + 30 and bool(engines.control.socket.poll(0))
+
+    def _mind_queued(self, entry: _Entry, now: float) -> None:
+        """Say what a run waits for. Fail one that is waited for, if that can never come."""
+        mirror = entry.mirror
+        holders = [other.mirror for other in self._runs.values() if other.started]
+        names = ", ".join(f"run {holder.number} ({holder.state})" for holder in holders)
+        if holders and not entry.told and now > entry.added_at + _PATIENCE:
+            entry.told = True
+            with mirror.changed:
+                mirror.transcript.note(f"diel: waiting for workers, which are held by {names}.")
+        # Once it has been submitted, the executive sees to this.
+        if entry.submitted or not (entry.awaited and holders and all(map(_is_starved, holders))):
+            entry.hopeful_at = now
+        elif now > entry.hopeful_at + _PATIENCE:
+            del self._runs[mirror.number]
+            mirror.end(
+                DeadlockError(
+                    f"this run needs new engines, but the present ones are held by {names}, which"
+                    " waits for a tuple.\nCancel it, or feed it."
+                )
+            )
 
     def _send_commands(self, engines: Engines) -> None:
         commands: list[m.Message] = []
@@ -224,7 +268,7 @@ class Conductor:
                     " other runs have ended."
                 )
             return False
-        if not self._is_busy() and (entry.workers > engines.workers or self._replace):
+        if self._replace or (entry.workers > engines.workers and not self._is_busy()):
             return False
         submit = entry.commands[0]
         assert isinstance(submit, m.Submit)
@@ -278,7 +322,9 @@ class Conductor:
     def _lose(self, engines: Engines, cause: str, own: dict[int, WorkerLostError]) -> None:
         """Kill the engines, and end the runs that had started on them. Queued ones live on."""
         with self._changed:
-            lost = [e for e in self._runs.values() if e.started or e.stopped_at is not None]
+            for entry in self._runs.values():
+                entry.losses += entry.submitted and not any(e.started for e in self._runs.values())
+            lost = [e for e in self._runs.values() if e.started or e.stopped_at or e.losses > 1]
             for entry in lost:
                 del self._runs[entry.mirror.number]
                 losses.salvage_output(entry.mirror, engines.folder)

@@ -16,6 +16,8 @@ from diel_ipy.executive.facts import LaunchKey, Place, Position
 from diel_ipy.records.launches import launch_label
 from diel_ipy.records.mirror import Mirror
 
+_FATAL = set(range(1, 14)) | {signal.SIGTERM, signal.SIGXCPU, signal.SIGSYS}
+"""Any other status above 128 is more likely one of MPI's error codes than a signal."""
 RESTARTED = "The engines are being restarted."
 
 
@@ -77,7 +79,7 @@ def death(
 
 def ending(status: int) -> str:
     """Put a shell's exit status into words."""
-    if status - 128 not in set(signal.Signals):
+    if status - 128 not in _FATAL:
         return f"ended its process with status {status}"
     number = signal.Signals(status - 128)
     return f"was killed by signal {number.value}, {number.name} ({signal.strsignal(number)})"

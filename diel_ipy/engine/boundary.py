@@ -27,6 +27,11 @@ class Values:
         self.borrowers: list[Parcel] = []
         self._spare: tuple[Array, list[Parcel]] | None = None
 
+    def lend(self, parcel: Parcel) -> None:
+        if len(self.borrowers) % 64 == 63:
+            self.borrowers = [p for p in self.borrowers if not self._wire.delivered(p)]
+        self.borrowers.append(parcel)
+
     def writable(self, keep: bool) -> Array:
         """Return the array, free to change. Its contents are arbitrary unless `keep` is set."""
         if self.borrowers:
@@ -87,7 +92,10 @@ class Linked:
 
     def irecv(self, source: str | None = None) -> Receipt:
         """Begin to receive. The values change when `wait()` returns, or `test()` is true."""
-        receipt = self._expect(source, "irecv", in_place=False)
+        return self.begin("irecv", source)
+
+    def begin(self, call: str, source: str | None) -> Receipt:
+        receipt = self._expect(source, call, in_place=False)
         self._seat.ledger.unposted[receipt] = None
         return receipt
 
@@ -96,6 +104,14 @@ class Linked:
         sent = self._send(peer, sync=False)
         self._expect(peer, "move", in_place=True).wait()
         self._wire.linger([parcel for _, parcel in sent])
+
+    def __getattr__(self, name: str) -> Any:
+        hint = ""
+        if name in ("exchange", "up", "down"):
+            hint = " That is for a chain, declared with --chain."
+        elif name in ("insert", "copy"):
+            hint = f" A chain has two sides: use up.{name} and down.{name}, or exchange."
+        raise AttributeError(f"this boundary has no {name!r}.{hint}")
 
     def reaches(self, peer: str) -> bool:
         who = checks.who(peer)
@@ -116,7 +132,7 @@ class Linked:
         under_way = []
         for link in self._select(to, sending=True):
             if parcel := link.channel.send(self._outgoing(link), sync):
-                link.values.borrowers.append(parcel)
+                link.values.lend(parcel)
                 under_way.append((link, parcel))
         return under_way
 

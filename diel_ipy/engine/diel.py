@@ -78,7 +78,7 @@ class Diel(Datasets):
 
     def allreduce(self, value: Any, op: str = "sum") -> Any:
         """Return, on every rank, the "sum", "max", "min" or "prod" of a number or an array."""
-        if op not in _ON_NUMBERS:
+        if not isinstance(op, str) or op not in _ON_NUMBERS:
             raise ValueError(f"op must be 'sum', 'max', 'min' or 'prod', not {op!r}")
         if isinstance(value, float):
             value = float(value)  # NumPy's float64 is slow to pickle
@@ -88,6 +88,8 @@ class Diel(Datasets):
             return self.comm.combine(f"allreduce({op})", value, _ON_NUMBERS[op])
         import numpy as np
 
+        if type(value) not in (list, tuple, np.ndarray):  # it may have a mask, or labels
+            return self.comm.combine(f"allreduce({op})", value, getattr(np, _ON_ARRAYS[op]))
         array = np.ascontiguousarray(value)
         if array.dtype == bool and op in ("sum", "prod"):
             array = array.astype(int)
@@ -173,7 +175,7 @@ class Diel(Datasets):
 
     def recv(self, source: str | None = None) -> None:
         """Receive on every boundary that this rank can access."""
-        for receipt in [boundary.irecv(source) for boundary in self._shared_with(source)]:
+        for receipt in [boundary.begin("recv", source) for boundary in self._shared_with(source)]:
             receipt.wait()
 
     def move(self, peer: str | None = None) -> None:

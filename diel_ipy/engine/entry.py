@@ -20,7 +20,7 @@ from diel_ipy.serialise.cells import compile_cell, publish_source
 from diel_ipy.serialise.origins import OURS
 from diel_ipy.workflow.job import PackedGroup
 from diel_ipy.workflow.python_files import as_library, reach
-from diel_ipy.workflow.settings import of_member
+from diel_ipy.workflow.settings import has_main, of_member
 
 
 class Entry:
@@ -55,10 +55,10 @@ class Entry:
         if module.splitdir:
             self._enter_splitdir()
 
-    def call(self, stderr_tail: Callable[[], str]) -> Any:
+    def call(self) -> Any:
         diel, module, home = self._diel, self._module, self._seat.options.folder
         if module.command:
-            return programs.run_command(module, diel, home, stderr_tail)
+            return programs.run_command(module, diel, home)
         if module.library:
             return programs.call_library(module, diel, home)
         function = self._function or self._run_cell()
@@ -86,7 +86,8 @@ class Entry:
         if main is taken or not callable(main):
             return None
         code = getattr(inspect.unwrap(main), "__code__", None)
-        return main if code and code.co_argcount and code.co_varnames[0] == "diel" else None
+        takes_diel = code and code.co_argcount and code.co_varnames[0] == "diel"
+        return main if takes_diel or has_main(self._module.source or "") else None  # if decorated
 
     def _call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         def keep_frame(frame: FrameType, event: str, argument: Any) -> None:

@@ -1,4 +1,4 @@
-"""Imports on a worker: the user's own files are read afresh by each run."""
+"""Imports on a worker: the user's own files are read afresh by each launch."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import importlib
 import linecache
 import sys
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
@@ -17,8 +18,13 @@ class _FromSource(SourceFileLoader):
     """A .pyc file is trusted by size and whole seconds, so it would hide a quick edit."""
 
     def get_code(self, fullname: str) -> CodeType:
-        linecache.checkcache(self.path)
-        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+        return _compiled(self.get_data(self.path), self.path)
+
+
+@lru_cache(maxsize=1024)
+def _compiled(source: bytes, path: str) -> CodeType:
+    linecache.cache.pop(path, None)
+    return compile(source, path, "exec", dont_inherit=True)
 
 
 class _ThenCall(SourceFileLoader):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import os
 import sys
 import time
 from contextlib import ExitStack
@@ -48,10 +49,11 @@ class Launch:
         serialiser = Serialiser(module, vars(self._main))
         self.ledger = Ledger(serialiser, worker.uplink.bell.sleep, options.strict_sends)
         self.ledger.wire = wire = worker.side.wire_for(order, plan)
-        self.counters = Counters(self.ledger, worker.side.lock, order.paused)
         self.threads = UserThreads()
         self.stamps: list[float] = []
         rank = order.ring.index(worker.site.addresses[worker.site.rank])
+        send = worker.uplink.send
+        self.counters = Counters(self.ledger, worker.side.lock, order, (module, rank), send)
         self._seat = Seat(
             *(order.key, module, rank, len(order.ring), plan, options, order.bindings),
             *(serialiser, self.ledger, self.counters, worker.uplink, wire),
@@ -61,30 +63,43 @@ class Launch:
 
     def run(self) -> None:
         worker, ledger, seat = self._worker, self.ledger, self._seat
-        worker.surroundings.enter(self.key.run, seat.options)
+        worker.surroundings.enter(self.key, seat.options)
         worker.outputs.begin(self.key, seat.rank)
         worker.side.watch(self)
         self._form_ring()
         diel = Diel(seat, WORLD)
+        pid = os.getpid()
         result, failure, stack = self._run_users_code(diel)
+        if os.getpid() != pid:  # a child that the user forked must not go on as the worker
+            os._exit(result is None)
         worker.side.watch(None)
         worker.interrupter.stand_down()
         try:
             blocks = self._last_blocks(diel)
         except Exception as error:
             blocks, result, failure = {}, None, failure or stacks.failure(error)
+        if failure:  # at once, so that the run's deadline covers the tidying below
+            worker.outputs.flush_lines()
+            worker.uplink.send(m.Failed(self.key, seat.rank, failure))
         if result is None:
             end_children()
         doubt = ledger.uncounted if result is None else ""
         ledger.unsafe = ledger.unsafe or doubt or self.threads.left_running()
         ledger.finish()
         worker.outputs.end()
-        tally, activity, closed = ledger.tally(), ledger.activity(), None
+        tally, activity, closed = ledger.tally(), self.counters.activity(), None
         if seat.size == 1:
             me = self._order.ring[0]
             closed = self._close(m.Close(expected_by({me: tally}).get(me, {}), not result, False))
         told = tally if seat.size > 1 or seat.wire else None
-        outcome = (result, failure, stack, ledger.stopped_in, told, activity, blocks)
+        outcome = (
+            result,
+            None if failure or result else stack,
+            ledger.stopped_in,
+            told,
+            activity,
+            blocks,
+        )
         worker.uplink.send(
             m.Finished(self.key, tuple(self.stamps), *outcome, ledger.unsafe, closed)
         )
@@ -92,9 +107,6 @@ class Launch:
         if closed is None:
             order = worker.uplink.command(m.Close, heavy=self._is_sending)
             worker.uplink.send(self._close(order))
-        del vars(builtins)["diel"]
-        sys.modules["__main__"] = ModuleType("__main__")
-        vars(self._main).clear()
 
     def _form_ring(self) -> None:
         """Take the ring from Accumulating, through Starting, to the end of RingInit."""
@@ -135,14 +147,14 @@ class Launch:
                 self.ledger.check()
                 self.stamps.append(time.time())
                 try:
-                    value = entry.call(self._worker.outputs.stderr_tail)
+                    value = entry.call()
                 except SystemExit as exit:
                     if exit.code not in (0, None):
                         raise
                     value = None
                 self.threads.join(self.ledger)
                 _show_figures()
-                self._frames = entry.frames
+                self._frames, entry.frames = entry.frames, []
                 return self._packed(value), None, ()
         except BaseException as error:
             frames = stacks.frames_of(error)
@@ -180,6 +192,9 @@ class Launch:
         if known or ledger.unsafe:
             _abandoned.append(ledger)
         point_at(WORLD, MPI.COMM_NULL)
+        # Before the ring is Out, so that a file left open is written when the next module starts.
+        vars(self._main).clear()
+        vars(builtins).pop("diel", None)
         return m.Closed(self.key, unreceived, variables, "" if known else ledger.unsafe)
 
 

@@ -34,6 +34,7 @@ class _Stream:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         self._sink, self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND), descriptor
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._sent = self._freed = 0
         self._empty()
         self.connect()
 
@@ -109,11 +110,15 @@ class Outputs:
             self._source = key, rank
 
     def end(self) -> None:
+        self.flush_lines()
+        self._source = None
+
+    def flush_lines(self) -> None:
+        """Pass on even a line that has not ended. This is for the main thread."""
         for file in self._files.values():
             if not file.closed:
                 file.flush()
         self.flush()
-        self._source = None
 
     def flush(self) -> None:
         _libc.fflush(None)
@@ -124,7 +129,7 @@ class Outputs:
                     self._uplink.send(Output(*source, name, text, skipped))
 
     def _publish(self, data: dict[str, Any], metadata: Any = None, *_: Any, **__: Any) -> None:
-        self.flush()
+        self.flush_lines()
         if source := self._source:
             still = {kind: item for kind, item in data.items() if "jupyter.widget" not in kind}
             self._uplink.send(Output(*source, "display", (still, metadata or {})))

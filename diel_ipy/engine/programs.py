@@ -16,6 +16,7 @@ from typing import Any
 from mpi4py import MPI
 
 from diel_ipy.engine.diel import Diel
+from diel_ipy.transport.ledger import Ledger
 from diel_ipy.workflow import Module
 from diel_ipy.workflow.settings import LAUNCH_WORDS, PLACEHOLDER
 
@@ -35,7 +36,7 @@ def run_command(module: Module, diel: Diel, home: str) -> None:
     except OSError as error:
         raise ProgramError(f"cannot use {error.filename!r}: {error.strerror}") from None
     with process:
-        errors = _relay(process)
+        errors = _relay(process, diel._ledger)
     diel._ledger.check()
     if status := process.returncode:
         how = f"exited with status {status}"
@@ -46,7 +47,7 @@ def run_command(module: Module, diel: Diel, home: str) -> None:
         raise ProgramError(f"`{shlex.join([program, *arguments])}` {how}.{ending}")
 
 
-def _relay(process: subprocess.Popen[bytes]) -> str:
+def _relay(process: subprocess.Popen[bytes], ledger: Ledger) -> str:
     """Pass on a program's output until it ends, and return the end of its stderr.
 
     It gets pipes, not our own files, which a script's `> /dev/stderr` would cut short.
@@ -55,6 +56,8 @@ def _relay(process: subprocess.Popen[bytes]) -> str:
     targets, errors = {process.stdout.fileno(): 1, process.stderr.fileno(): 2}, b""
     after_the_end = 32  # reads, enough to empty the pipes: its children may write on for ever
     while targets and after_the_end:
+        if ledger.cancelled:
+            process.kill()
         ended = process.poll() is not None
         ready = select.select(list(targets), [], [], 0 if ended else 0.05)[0]
         after_the_end = after_the_end - ended if ready or not ended else 0

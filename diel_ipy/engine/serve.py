@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -20,6 +21,7 @@ def serve(name: str, folder: Path, invitation: Invitation, ranks: int) -> None:
         from diel_ipy.engine.site import Site
 
         asyncio._set_running_loop(None)  # the engine's loop never runs again, but a user's may
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # or a forked child could not be ended
         site = Site(name, folder)
         if site.size != ranks:
             raise RuntimeError(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import builtins
 import contextlib
 import ctypes
+import decimal
+import gc
 import logging
 import os
 import random
@@ -21,6 +23,8 @@ import psutil
 
 from diel_ipy.engine import numba_cache
 from diel_ipy.engine.imports import LocalImports
+from diel_ipy.executive.facts import LaunchKey
+from diel_ipy.serialise.origins import is_installed
 from diel_ipy.workflow.job import THREAD_VARIABLES, Options
 
 _BECOME_SUBREAPER = 36
@@ -41,6 +45,10 @@ class Surroundings:
         self._handlers = {number: signal.getsignal(number) for number in _SIGNALS}
         self._recursion_limit = sys.getrecursionlimit()
         self._filters = list(warnings.filters)
+        self._umask = os.umask(0o77)
+        os.umask(self._umask)
+        self._log_handlers: list[tuple[logging.Logger, logging.Handler]] = []
+        self._watch_log_handlers()
         self._numpy: Any = None
         self._style: dict[str, Any] | None = None
         self._for_run: dict[str, str] = {}
@@ -53,11 +61,12 @@ class Surroundings:
         with contextlib.suppress(OSError):  # when memory runs out, better a worker than the kernel
             Path("/proc/self/oom_score_adj").write_text("1000")
 
-    def enter(self, run: int, options: Options) -> None:
-        """Prepare for a launch of `run`, after clearing away any other."""
-        if run != self.run:
+    def enter(self, key: LaunchKey, options: Options) -> None:
+        """Prepare for a launch, after clearing away what others have left."""
+        self._forget_launch()
+        if key.run != self.run:
             self.leave()
-            self.run = run
+            self.run = key.run
             wanted = {**self._environment, **options.environment}
             self._for_run = {name: value for name, value in wanted.items() if value is not None}
             self._raw_environment = {}
@@ -74,7 +83,10 @@ class Surroundings:
         self.run = None
         end_children()
         os.chdir("/")
-        self._imports.forget()
+        self._forget_launch()
+        os.umask(self._umask)
+        gc.enable()
+        decimal.setcontext(decimal.DefaultContext)
         for name in vars(builtins).keys() - self._builtins.keys():
             delattr(builtins, name)
         vars(builtins).update(self._builtins)
@@ -84,10 +96,29 @@ class Surroundings:
         sys.setrecursionlimit(self._recursion_limit)
         warnings.resetwarnings()
         warnings.filters[:] = self._filters  # type: ignore[index]
-        logging.root.handlers.clear()
-        logging.root.setLevel(logging.WARNING)
         random.seed()
         self._reset_libraries()
+
+    def _forget_launch(self) -> None:
+        """A file that read its rank, or opened a member's log, must do so again in the next."""
+        self._imports.forget()
+        self._log_handlers += [(logging.root, handler) for handler in logging.root.handlers]
+        while self._log_handlers:
+            logger, handler = self._log_handlers.pop()
+            logger.removeHandler(handler)
+            handler.close()
+        if logging.root.level != logging.WARNING:
+            logging.root.setLevel(logging.WARNING)
+
+    def _watch_log_handlers(self) -> None:
+        add = logging.Logger.addHandler
+
+        def add_and_note(logger: logging.Logger, hdlr: logging.Handler) -> None:
+            add(logger, hdlr)
+            if not is_installed(sys._getframe(1).f_code.co_filename):  # a library's own stay
+                self._log_handlers.append((logger, hdlr))
+
+        logging.Logger.addHandler = add_and_note  # type: ignore[method-assign, assignment]
 
     def _note_numpy(self, numpy: ModuleType) -> None:
         self._numpy = numpy.geterr(), numpy.get_printoptions()
@@ -134,6 +165,8 @@ def end_children(reap: bool = True) -> None:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return
+    if reap and (pools := sys.modules.get("multiprocessing.util")):
+        pools._run_finalizers(0)  # as at exit: a pool would replace the workers that we kill
     children = [child for child in psutil.Process().children(recursive=True) if not _stays(child)]
     for child in children:
         with contextlib.suppress(psutil.Error):

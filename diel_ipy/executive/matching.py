@@ -63,6 +63,8 @@ def _key(value: Any) -> Any:
         return kind(value)
     if type(value).__module__ in ("fractions", "decimal"):
         return value
+    if value is ... or isinstance(value, type):
+        raise TypeError("a pattern cannot hold a type or ... inside a tuple, only as a whole field")
     raise TypeError(
         f"a pattern cannot hold a {type(value).__name__}. Each field is None, a number, a string,"
         " bytes, a tuple of those, a type, or ... for anything."

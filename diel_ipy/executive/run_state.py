@@ -13,9 +13,11 @@ from diel_ipy.executive.facts import (
     Binding,
     LaunchKey,
     Position,
+    Rank,
     StoredTuple,
     Unreceived,
 )
+from diel_ipy.executive.glances import Glances
 from diel_ipy.executive.members import Crew, Member
 from diel_ipy.executive.ring import Ring, expected_by
 from diel_ipy.executive.scheduler import Placement, Scheduler
@@ -29,6 +31,8 @@ FOLDING_DELAY = 0.1
 FAILURE_DEADLINE = 0.65
 STOP_DEADLINE = 1.2
 """Seconds that ranks have to stop, before their engines are replaced."""
+KEEP_GOING_GRACE = 60.0
+"""Further seconds, if members still wait for the workers of those that will not stop."""
 
 
 class RunState:
@@ -39,7 +43,8 @@ class RunState:
     ) -> None:
         self.number, self.job, self.plan = submit.run, submit.job, submit.job.plan
         self._scheduler, self._slots, self._out = scheduler, slots, out
-        self.space, self.mailbox = TupleSpace(), TupleSpace()
+        self.space, self.mailbox = TupleSpace(self.rank_on), TupleSpace()
+        self.glances = Glances(self.space, self.rank_on)
         self.barriers = Barriers(self.plan)
         self.steering = Steering(self.rings, out)
         self.crews: dict[int, Crew] = {}
@@ -62,6 +67,10 @@ class RunState:
     def rings(self) -> Iterator[Ring]:
         return (member.ring for member in self.members())
 
+    def rank_on(self, worker: Address) -> Rank | None:
+        member = self.member_on.get(worker)
+        return (member.ring.key, member.workers.index(worker)) if member else None
+
     def is_over(self) -> bool:
         return not self.crews and not self._scheduler.has_more(self.number)
 
@@ -80,6 +89,10 @@ class RunState:
             self.member_on.update(dict.fromkeys(workers, member))
             self._launch(member, placement.reason, now)
 
+    def failed(self, worker: Address, message: m.Failed, now: float) -> None:
+        self._out.append((None, message))
+        self.fail([self.member_on[worker].crew], now, FOLDING_DELAY)
+
     def finished(self, worker: Address, message: m.Finished, now: float) -> None:
         member = self.member_on[worker]
         ring, crew = member.ring, member.crew
@@ -90,12 +103,7 @@ class RunState:
         self.steering.rank_finished(ring)
         if message.tally and crew.bindings:
             crew.tallies[worker] = message.tally
-        if message.failure:
-            self._out.append(
-                (None, m.Failed(ring.key, ring.workers.index(worker), message.failure))
-            )
-            self.fail([crew], now, FOLDING_DELAY)
-        elif message.result is None:
+        if message.stack is not None:
             position = Position(ring.key, ring.workers.index(worker), message.stack, message.wait)
             self._out.append((None, m.Stopped(position)))
         if everyone and (reason := ring.unsafe()):
@@ -130,7 +138,8 @@ class RunState:
     def put(self, worker: Address | None, message: m.Put, now: float) -> None:
         owner = self.member_on[worker].module if worker in self.member_on else NOTEBOOK
         space = self.mailbox if message.mail else self.space
-        self._out += space.put(StoredTuple(message.keys, message.types, message.fields), owner)
+        stored = StoredTuple(message.keys, message.types, message.fields)
+        self._out += space.put(stored, owner, worker)
         if self.space.size + self.mailbox.size > self.job.options.tuple_memory and not self.ending:
             fuller = max(self.space, self.mailbox, key=lambda space: space.size)
             self._out.append((None, m.Overflowed(self.number, fuller.sizes_by_owner())))
@@ -155,10 +164,14 @@ class RunState:
 
     def overdue(self, now: float) -> tuple[tuple[LaunchKey, int, Address], ...]:
         """Return the ranks that should have stopped by now."""
+        if not self.ending:  # killing them would lose the members that keep going
+            grace = KEEP_GOING_GRACE * self._scheduler.has_more(self.number)
+            if any(now <= ring.deadline + grace for ring in self.rings()):
+                return ()
         return tuple(
             (ring.key, ring.workers.index(worker), worker)
             for ring in self.rings()
-            if ring.deadline is not None and now > ring.deadline
+            if now > ring.deadline
             for worker in ring.running() or [w for w in ring.workers if w not in ring.closed]
         )
 
@@ -182,13 +195,14 @@ class RunState:
             code = None if group in told else self.job.groups[group]
             told.add(group)
             placed = (ring.workers, crew.number, crew.slot, crew.bindings, member.gpus)
-            self._out.append((worker, m.Launch(ring.key, *placed, self.steering.paused, run, code)))
+            paused, dials = self.steering.paused, self.steering.dials
+            self._out.append((worker, m.Launch(ring.key, *placed, paused, run, code, dials)))
 
     def _stop(self, crew: Crew, now: float, delay: float, deadline: float) -> None:
         crew.failed = True
         for member in crew.members:
-            if (ring := member.ring).deadline is None:
-                ring.deadline = now + deadline
+            if not (ring := member.ring).stopping:
+                ring.stopping, ring.deadline = True, now + deadline
                 self._out += [(worker, m.Stop(ring.key, delay)) for worker in ring.running()]
 
     def _release(self, member: Member, failed: bool) -> None:

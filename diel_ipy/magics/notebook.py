@@ -38,7 +38,8 @@ class Notebook:
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.flow = self.new_workflow()
-        self.last_run: Run | None = None
+        self._runs: list[Run] = []
+        """The last run, and earlier ones that had not ended by then."""
         self._cluster: Cluster | None = None
 
     def new_workflow(self) -> Workflow:
@@ -60,10 +61,14 @@ class Notebook:
 
     @property
     def run(self) -> Run:
-        """The current run, or else the last."""
-        if self.last_run is None:
+        """The newest run that has not ended, or else the last."""
+        if not self._runs:
             raise DielError("nothing has been run yet. Start with: %diel run")
-        return self.last_run
+        return next((run for run in reversed(self._runs) if not run.mirror.over), self._runs[-1])
+
+    def add_run(self, run: Run) -> Run:
+        self._runs = [*(earlier for earlier in self._runs if not earlier.mirror.over), run]
+        return run
 
 
 class Call(NamedTuple):

@@ -121,5 +121,5 @@ def run(call: Call) -> Run:
         for name in ("size", "splitdir", "parallel", "template", "threads", "gpus"):
             if getattr(given, name):
                 raise WorkflowError(f"--{name} belongs on %%diel module, or on %%diel run.")
-    notebook.last_run = notebook.cluster.begin(flow, options)
-    return show(notebook.last_run, given.quiet, given.background)
+    begun = notebook.add_run(notebook.cluster.begin(flow, options))
+    return show(begun, given.quiet, given.background)

@@ -123,15 +123,27 @@ class Mirror:
             self.state = "failed" if self.error else "done" if finished else "cancelled"
             self.changed.notify_all()
 
+    def _with_failures(self, error: DielError) -> DielError:
+        """A run that kept going may have had failures before what ended it."""
+        if self.failures and self.options.keep_going:
+            earlier = self.explainer.failure(self.failures, self.transcript.last_lines, [])
+            error.args = (f"{error}\nBefore that, {earlier}",)
+        return error
+
     def _outcome(self, given: DielError | None) -> DielError | None:
         if self._stop and self.done < self.plan.launches:
             reason, seconds = self._stop
             positions = [self.stopped[key] for key in sorted(self.stopped)]
-            return self.explainer.timeout(seconds, positions) if reason == "timeout" else None
+            if reason == "timeout":
+                return self._with_failures(self.explainer.timeout(seconds, positions))
+            if self.failures and self.options.keep_going:
+                failed = counted(len({failed.key for failed in self.failures}), "ring")
+                self.note(f"{failed} had failed before it was cancelled; see run.table().")
+            return None
         if self._overflow:
             return self.explainer.overflow(self._overflow.users, self.options.tuple_memory)
         if given and (self.options.keep_going or not self.failing):
-            return given
+            return self._with_failures(given)
         deadlocks = [self.explainer.deadlock(deadlock) for deadlock in self.deadlocks]
         if not self.failures:
             return deadlocks[0] if deadlocks else None

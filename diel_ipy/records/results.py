@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -30,6 +31,7 @@ class Results:
         self._mirror, self._serialiser = mirror, serialiser
         self._values: dict[LaunchKey, tuple[Any, ...]] = {}
         self._final: ByModule | None = None
+        self._unreadable = False
         self._swept: dict[tuple[int, str], tuple[str, ...]] = {}
 
     def restore(
@@ -66,14 +68,23 @@ class Results:
             del mirror.results[key]
         return self._values[key]
 
+    def _or_error(self, key: LaunchKey) -> tuple[Any, ...]:
+        """One bad result must not put the others out of reach. It is tried again each time."""
+        try:
+            return self.of(key)
+        except DielError as error:
+            self._unreadable = True
+            warnings.warn(str(error), stacklevel=4)
+            return (error,) * len(self._mirror.results[key])
+
     def by_module(self) -> ByModule:
         if self._final is not None:
             return self._final
         over, plan = self._mirror.over, self._mirror.plan
         found = ByModule({name: [] for name in plan.modules})
         for key in self.keys():
-            found[module_of(plan, key)] += self.of(key)
-        self._final = found if over else None
+            found[module_of(plan, key)] += self._or_error(key)
+        self._final = found if over and not self._unreadable else None
         return found
 
     def swept(self, group: int, module: str) -> tuple[str, ...]:
@@ -96,7 +107,7 @@ class Results:
             f.key: f"{f.failure.kind}: {f.failure.message}" for f in reversed(mirror.failures)
         }
         for key in self.keys():
-            ring, values = mirror.rings.get(key), self.of(key)
+            ring, values = mirror.rings.get(key), self._or_error(key)
             who = {
                 "group": mirror.plan.groups[key.group].name,
                 "member": key.member,

@@ -9,27 +9,26 @@ from __future__ import annotations
 
 import builtins
 import io
-import marshal
 import pickle
-import sys
 import uuid
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cache, lru_cache, reduce
-from types import CodeType, FunctionType
+from enum import Enum
+from functools import reduce
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
+from diel_ipy.serialise.likeness import likeness
 from diel_ipy.serialise.origins import is_findable
 from diel_ipy.serialise.packed import LARGE, Blob, Packed
+from diel_ipy.serialise.special_cases import reduce_special
 
-ClassKey = tuple[str, str, str]
-"""Origin, qualified name, and a token for a class that its name does not lead to."""
+ClassKey = tuple[str, str, str, str]
+"""Origin, qualified name, a token if that name does not lead to the class, and `likeness`."""
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
-_CACHED: type[Any] = type(cache(abs))
-"""What `functools.cache` makes. Pickle knows it only by name."""
 _loading: ContextVar[Serialiser] = ContextVar("loading")
 
 
@@ -48,8 +47,11 @@ class Serialiser:
         self._unfilled: set[type] = set()
         self._on_every_rank: set[type] = set()
 
-    def pack(self, value: Any, *, copy: bool = False) -> Packed:
-        """Pack `value` for anyone. Large arrays are not copied unless `copy` is set."""
+    def pack(self, value: Any, *, copy: bool = False, as_module: bool = False) -> Packed:
+        """Pack `value` for anyone. Large arrays are not copied unless `copy` is set.
+
+        `as_module` is for what a module takes from the notebook: it joins the module's globals.
+        """
         blobs: list[Blob] = []
 
         def stays_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -58,7 +60,7 @@ class Serialiser:
                 blobs.append(Blob(bytearray(view) if copy else view))
             return view.nbytes < LARGE
 
-        data = self._dump(value, stays_inside, for_ring=False)
+        data = self._dump(value, stays_inside, as_module=as_module)
         return (data if len(data) < LARGE else Blob(data), *blobs)
 
     def unpack(self, packed: Packed, *, copy: bool = False) -> Any:
@@ -81,21 +83,31 @@ class Serialiser:
     def mark_known_to_ring(self) -> None:
         """Note that every rank of the launch has unpacked the classes seen so far."""
         self._on_every_rank = set(self._keys)
+        for cls in self._keys:
+            if cls.__module__ == "__main__":  # so that plain pickle can find it too
+                self._namespace.setdefault(cls.__qualname__, cls)
 
-    def _dump(self, value: Any, callback: Callable[..., bool] | None, for_ring: bool) -> bytes:
+    def _dump(
+        self,
+        value: Any,
+        callback: Callable[..., bool] | None,
+        for_ring: bool = False,
+        as_module: bool = False,
+    ) -> bytes:
         kind = type(value)
         if kind in _ATOMS or (kind is tuple and _ATOMS.issuperset(map(type, value))):
             return pickle.dumps(value, 5)
         file = io.BytesIO()
         pickler = _Pickler(file, 5, callback)
-        pickler.serialiser, pickler.for_ring = self, for_ring
+        pickler.serialiser, pickler.for_ring, pickler.as_module = self, for_ring, as_module
         pickler.dump(value)
         return file.getvalue()
 
     def _key(self, cls: type) -> ClassKey:
         if cls not in self._keys:
             named = self._named(cls.__qualname__) is cls
-            self._remember((self._origin, cls.__qualname__, "" if named else uuid.uuid4().hex), cls)
+            token = "" if named else uuid.uuid4().hex
+            self._remember((self._origin, cls.__qualname__, token, ""), cls)
         return self._keys[cls]
 
     def _remember(self, key: ClassKey, cls: type) -> None:
@@ -106,8 +118,9 @@ class Serialiser:
         return reduce(lambda at, name: getattr(at, name, None), rest, self._namespace.get(first))
 
     def _find(self, key: ClassKey) -> type | None:
-        origin, qualname, token = key
-        if origin == self._origin and not token and isinstance(own := self._named(qualname), type):
+        origin, qualname, token, its_likeness = key
+        own = None if token else self._named(qualname)
+        if isinstance(own, type) and (origin == self._origin or likeness(own) == its_likeness):
             return own
         return self._classes.get(key)
 
@@ -115,15 +128,14 @@ class Serialiser:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     serialiser: Serialiser
     for_ring: bool
+    as_module: bool
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is CodeType:  # cloudpickle would drop the file name, which errors need
-            return marshal.loads, (marshal.dumps(value),)
-        if type(value) is _CACHED and (value.__module__ == "__main__" or not _is_named(value)):
-            return _cached, (value.__wrapped__, value.cache_parameters())
-        numpy = sys.modules.get("numpy")
-        if numpy and isinstance(value, numpy.ndarray) and not value.flags.writeable:
-            return value.copy().__reduce_ex__(5)  # or it would arrive read-only
+        if special := reduce_special(value):
+            return special
+        if self.as_module and type(value) is FunctionType:
+            notebooks = value.__globals__.get("__name__") == "__main__"
+            self.globals_ref.setdefault(id(value.__globals__), _LAUNCH_GLOBALS if notebooks else {})
         if type(value) is FunctionType and not is_findable(value.__module__):
             return self._dynamic_function_reduce(value)
         if isinstance(value, type) and not is_findable(value.__module__):
@@ -132,20 +144,33 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             reduced = super().reducer_override(value)
         if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 6:
             return reduced
-        origin, _, token = key = self.serialiser._key(value)
+        origin, qualname, token, _ = key = self.serialiser._key(value)
         own = origin == self.serialiser._origin and not token
         if self.for_ring and (own or value in self.serialiser._on_every_rank):
             return _known_class, (key,)
+        if own:  # its attributes may depend on the rank or the settings
+            key = origin, qualname, token, likeness(value)
         make, (*arguments, _tracker, extra), state, _, _, fill = reduced
-        return _find_or_make, (key, make, (*arguments, None, extra)), (fill, state), *_NO_ITEMS
+        members = value.__members__.items() if issubclass(value, Enum) else ()
+        extras = {
+            name: {k: v for k, v in vars(one).items() if k[0] != "_"} for name, one in members
+        }
+        making = (key, make, (*arguments, None, extra))
+        return _find_or_make, making, (fill, state, extras), *_NO_ITEMS
 
 
-def _is_named(function: Any) -> bool:
-    return "<locals>" not in function.__qualname__ and is_findable(function.__module__)
+class _LaunchGlobals:
+    """Arrives as the globals of the module's cell, which the notebook's functions then share."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _launch_globals, ()
 
 
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return lru_cache(**parameters)(function)
+_LAUNCH_GLOBALS = _LaunchGlobals()
+
+
+def _launch_globals() -> dict[str, Any]:
+    return _loading.get()._namespace
 
 
 def _known_class(key: ClassKey) -> type:
@@ -165,12 +190,14 @@ def _find_or_make(key: ClassKey, make: Callable[..., type], arguments: tuple[Any
     return cls
 
 
-def _fill_if_new(cls: type, filling: tuple[Callable[..., object], Any]) -> None:
+def _fill_if_new(cls: Any, filling: tuple[Callable[..., object], Any, dict[str, Any]]) -> None:
     unfilled = _loading.get()._unfilled
     if cls in unfilled:
         unfilled.remove(cls)
-        fill, state = filling
+        fill, state, extras = filling
         fill(cls, state)
+        for name, attributes in extras.items():  # what an enum's __init__ gave its members
+            vars(cls[name]).update(attributes)
 
 
 _NO_ITEMS = (None, None, _fill_if_new)

@@ -6,11 +6,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from mpi4py import MPI
+from mpi4py.MPI import BYTE, Status
 
 from diel_ipy.executive.facts import WIRE, Binding, Need, Wait
 from diel_ipy.transport.ledger import Ledger
-from diel_ipy.transport.polling import EAGER
 from diel_ipy.transport.post import empty_buffer
 from diel_ipy.transport.wire import Parcel, Wire
 
@@ -62,7 +61,7 @@ class DirectChannel:
         self.peer = f"{peer[0]}[{peer[1]}]"
         self._heard = ledger.heard.setdefault(peer, [0, 0])
         self._expected: deque[Arrival] = deque()
-        self._status = MPI.Status()
+        self._status = Status()
         self._unconfirmed = 0
         self._epoch: int | None = None
         self._look_up()
@@ -85,7 +84,7 @@ class DirectChannel:
         weight = 0
         if self._unconfirmed >= _RECEIPT_EVERY:
             weight, self._unconfirmed, sync = self._unconfirmed, 0, True
-        request = (wire.comm.Issend if sync else wire.comm.Isend)([values, MPI.BYTE], *line)
+        request = (wire.comm.Issend if sync else wire.comm.Isend)((values, BYTE), *line)
         wire.sent[line] += 1
         if request.Test():
             return None
@@ -116,10 +115,8 @@ class DirectChannel:
             self._heard[1] += size
             fits = first.into is not None and first.into.nbytes == size
             first.data = first.into if fits else empty_buffer(size)
-            if size <= EAGER:
-                found.Recv([first.data, MPI.BYTE])
-            else:
-                first.parcel = wire.carry(Parcel(found.Irecv([first.data, MPI.BYTE])))
+            if not (request := found.Irecv((first.data, BYTE))).Test():
+                first.parcel = wire.carry(Parcel(request))
         return arrival.parcel is None or wire.delivered(arrival.parcel)
 
     def need(self, arrival: Arrival) -> Need | None:

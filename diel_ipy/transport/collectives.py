@@ -129,11 +129,12 @@ def _namer(owner: Any, name: str) -> Callable[[tuple[Any, ...], dict[str, Any]],
 
 
 def gated(owner: Any, name: str) -> Callable[..., Any]:
-    namer = _namer(owner, name)
+    namer, equal = _namer(owner, name), name in ("Bcast", "Reduce", "Allreduce", "Scan", "Exscan")
 
     def method(self: Collectives, *arguments: Any, **keywords: Any) -> Any:
+        size = getattr(arguments[0], "nbytes", None) if equal and arguments else None
         native = partial(getattr(self._book.raw, name), *arguments, **keywords)
-        return self._gate.through(namer(arguments, keywords), native)
+        return self._gate.through(namer(arguments, keywords), native, size)
 
     return method
 

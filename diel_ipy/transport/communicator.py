@@ -115,7 +115,14 @@ class Watched(PointToPoint, Collectives):
         return int(self._book.raw.handle)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return of_this_launch, ("comm",)
+        """A pickled class may have one among its globals. A derived one cannot travel."""
+        return (type(None), ()) if "/" in self._book.name else (of_this_launch, ("comm",))
+
+    def __copy__(self) -> Watched:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Watched:
+        return self
 
 
 class Topology(Watched):

@@ -54,16 +54,21 @@ class Gate(PointToPoint):
             Request.waitall(sends)
         return mine
 
-    def through(self, call: str, native: Callable[[], T]) -> T:
-        """Make a collective call of MPI's own on all ranks, or on none."""
+    def through(self, call: str, native: Callable[[], T], size: int | None = None) -> T:
+        """Make a collective call of MPI's own on all ranks, or on none.
+
+        `size` is the bytes of a buffer that must be equally large on all, where that is known.
+        """
         self._ledger.check()
         if self._leads:
-            self._gather(call)
+            if len(sizes := {size, *self._gather(call)} - {None}) > 1:
+                listed = " and ".join(f"{one:,}" for one in sorted(filter(None, sizes)))
+                raise ValueError(f"{call} needs equal buffers on all ranks, not of {listed} bytes")
             go = self._ledger.serialiser.dumps(None)
             for rank in self._followers:
                 self._tell(call, go, rank)
         else:
-            self._ask(call, None, cancellable=False)
+            self._ask(call, size, cancellable=False)
         try:
             return native()
         except BaseException:

@@ -25,6 +25,12 @@ def _is_heavy(buffer: Any) -> bool:
     return size >= HEAVY
 
 
+def _unpickled(data: Any, ledger: Ledger) -> Any:
+    if len(data) and data[0] != 0x80:
+        raise TypeError("recv got a message from Send. Pair send with recv, and Send with Recv.")
+    return ledger.serialiser.loads(data) if len(data) else None
+
+
 class Message:
     """A message that a probe has matched and counted. Stands in for `MPI.Message`."""
 
@@ -59,8 +65,7 @@ class Message:
         return data
 
     def recv(self, status: Status = None) -> Any:
-        data = self.data(status)
-        return self._ledger.serialiser.loads(data) if len(data) else None
+        return _unpickled(self.data(status), self._ledger)
 
     def irecv(self) -> Request:
         request = ObjectReceive(self._ledger, None, self._status.source, self._status.tag)
@@ -118,7 +123,7 @@ class ObjectReceive(Request):
 
     def result(self) -> Any:
         data, self._data = self._data, b""
-        return self.ledger.serialiser.loads(data) if len(data) else None
+        return _unpickled(data, self.ledger)
 
     def describe(self) -> facts.Wait:
         if self._transfer is not None or self.comm is None:

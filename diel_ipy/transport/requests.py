@@ -11,11 +11,32 @@ from diel_ipy.executive import facts
 from diel_ipy.executive.facts import Need
 from diel_ipy.transport.book import Book
 from diel_ipy.transport.ledger import Ledger
+from diel_ipy.transport.native import NativeRequest
 
 Statuses = list[MPI.Status] | None
 
 
-class Request:
+class _AnyRequest(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return super().__instancecheck__(instance) or (cls is Request and _is_native(instance))
+
+
+def _is_native(request: Any) -> bool:
+    return isinstance(request, NativeRequest)
+
+
+def _also_native(method: Any) -> Any:
+    """Let `MPI.Request.Free(request)` and the like take mpi4py's own requests, as libraries do."""
+
+    def either(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(self, NativeRequest):
+            return getattr(self, method.__name__)(*arguments, **keywords)
+        return method(self, *arguments, **keywords)
+
+    return either
+
+
+class Request(metaclass=_AnyRequest):
     """Follows a request of mpi4py's. As it is, it serves for those that we do not count."""
 
     current_ledger: ClassVar[Ledger]
@@ -32,7 +53,7 @@ class Request:
     def poll(self) -> bool:
         if not self.complete:
             try:
-                if not self.raw.Test(self.status):
+                if not self._test():
                     return False
                 self.completed()
             except MPI.Exception as error:
@@ -40,6 +61,9 @@ class Request:
             self.complete = True
             self.ledger.pending.pop(self, None)
         return True
+
+    def _test(self) -> Any:
+        return self.raw.Test(self.status)
 
     def completed(self) -> None:
         """Do the accounts, once MPI is done."""
@@ -72,10 +96,12 @@ class Request:
     def result(self) -> Any:
         return None
 
+    @_also_native
     def wait(self, status: MPI.Status | None = None) -> Any:
         self.ledger.until(self.poll, self.describe, self.heavy)
         return self._collect(status)
 
+    @_also_native
     def test(self, status: MPI.Status | None = None) -> tuple[bool, Any]:
         self.ledger.check()
         return (True, self._collect(status)) if self.poll() else (False, None)
@@ -85,16 +111,19 @@ class Request:
         return True
 
     def Test(self, status: MPI.Status | None = None) -> bool:
-        return self.test(status)[0]
+        return bool(self.test(status)[0])
 
+    @_also_native
     def Get_status(self, status: MPI.Status | None = None) -> bool:
         if self.poll() and status is not None:
             copy_status(self.status, status)
         return self.complete
 
+    @_also_native
     def Cancel(self) -> None:
         """Cancel a receive. A send cannot be taken back, as in MPI 4."""
 
+    @_also_native
     def Free(self) -> None:
         self.active = False
 
@@ -182,7 +211,7 @@ def copy_status(source: MPI.Status, target: MPI.Status) -> None:
 
 def _adopt(requests: Sequence[Any]) -> list[Request]:
     Request.current_ledger.check()
-    return [request if isinstance(request, Request) else Request(request) for request in requests]
+    return [_Adopted(request) if _is_native(request) else request for request in requests]
 
 
 def _wait(requests: list[Request], ready: Callable[[], bool], every: bool) -> None:
@@ -208,6 +237,19 @@ def _collect(requests: list[Request], numbers: Sequence[int], statuses: Statuses
         return [requests[number]._collect(None) for number in numbers]
     statuses += [MPI.Status() for _ in range(len(numbers) - len(statuses))]
     return [requests[n]._collect(status) for n, status in zip(numbers, statuses, strict=False)]
+
+
+class _Adopted(Request):
+    """A request that mpi4py made itself, which may bring an object."""
+
+    _value: Any = None
+
+    def _test(self) -> Any:
+        complete, self._value = self.raw.test(self.status)
+        return complete
+
+    def result(self) -> Any:
+        return self._value
 
 
 class Transfer(Request):

@@ -93,10 +93,15 @@ class Scale(NamedTuple):
 
     def part(self, value: Any) -> Any:
         """Return how far along the range a value lies, from 0 to 1."""
-        return (np.clip(value, self.low, self.high) - self.low) / (self.high - self.low)
+        part = np.asarray(value, float).clip(self.low, self.high)
+        part -= self.low
+        part /= self.high - self.low
+        return part
 
     def indices(self, values: Any) -> Any:
-        levels = self.part(values) * (LEVELS - 1) + 0.5
+        levels = self.part(values)
+        levels *= LEVELS - 1
+        levels += 0.5
         if not np.isfinite(values).all():
             for offset, odd in enumerate(_odd(values)):
                 levels[odd] = LEVELS + offset

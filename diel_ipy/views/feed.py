@@ -18,10 +18,10 @@ from diel_ipy.views.board import Board
 from diel_ipy.views.scene import Box
 from diel_ipy.views.view import Control
 
-_FRAME = 1 / 25
+_FRAME = 1 / 23
 """The least time between two pictures. Each costs the ranks a little, and more are no smoother."""
 _REFRESH = 0.25
-_NEWS = (m.Frame, m.Paused, m.Glanced, m.Declared, m.RunOver)
+"""Seconds between pictures, when there is no new frame and the user does nothing."""
 
 
 class Feed:
@@ -47,7 +47,7 @@ class Feed:
         self._inbox: deque[Any] = deque(maxlen=1000)
         self._wake, self._starting = threading.Event(), threading.Lock()
         self._thread: threading.Thread | None = None
-        self._ready = self._closed = False
+        self._ready = self._closed = self._news = self._wants_frames = False
         self._heard: list[Any] = []
         self._trouble = ""
         self._sent: object = None
@@ -75,8 +75,11 @@ class Feed:
                 self._mirror.listeners.remove(self._notice)
 
     def _notice(self, event: m.Message) -> None:
-        if isinstance(event, m.RunOver) or (self._ready and isinstance(event, _NEWS)):
-            self._rouse()
+        kind = type(event)
+        if kind in (m.Paused, m.RunOver) or (kind is m.Frame and self._wants_frames):
+            self._news = True
+            if self._ready or kind is m.RunOver:
+                self._rouse()
 
     def _rouse(self) -> None:
         with self._starting:
@@ -110,14 +113,19 @@ class Feed:
                 self._stop_listening()
                 self._rest()
             if self._ready or self._deaf:
-                self._board.view.ask()
-                self._paint()
+                view = self._board.view
+                self._wants_frames = view is self._board.field
+                view.ask()
+                if over or self._news or view.animated or monotonic() > self._sent_at + _REFRESH:
+                    self._news = False
+                    self._paint()
         except Exception as error:  # a fault here must not end the feed, or the run's controls
             self._trouble = str(error) if isinstance(error, DielError) else repr(error)
             self._deliver(self._surround(), [])
 
     def _obey(self, message: Any) -> None:
         self._zoom = float(message.get("zoom") or self._zoom)
+        self._news |= message.get("kind") != "drawn"
         match message:
             case {"kind": "hello"}:
                 self._ready, self._sent = True, None

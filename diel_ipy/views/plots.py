@@ -62,10 +62,13 @@ class Plot:
         """Draw the finite values, mark the others with red ticks, and return the points drawn."""
         along, values = np.asarray(along, float), np.asarray(values, float)
         finite = np.isfinite(values)
-        for x in np.unique(self.x(along[~finite & np.isfinite(along)]) // 6 * 6):
+        odd = along[~finite & np.isfinite(along)]
+        for x in np.unique(self.x(odd) // 6 * 6) if odd.size else ():
             self._scene.line([(x, self.box.y), (x, self.box.y + 12)], "red", 3)
         finite &= np.isfinite(along)
-        points = list(zip(self.x(along[finite]), self.y(values[finite]), strict=True))
+        points = list(
+            zip(self.x(along[finite]).tolist(), self.y(values[finite]).tolist(), strict=True)
+        )
         if len(points) == 1:
             self._scene.dot(points[0], colour)
         elif points:
@@ -75,7 +78,7 @@ class Plot:
 
 def history(scene: Scene, box: Box, points: Sequence[tuple[float, float]]) -> None:
     """Plot a number against the step; on a log axis if it is positive and spans decades."""
-    stride = -(-len(points) // 200)
+    stride = -(-len(points) // 150)
     steps, values = np.array([*points[:-1:stride], points[-1]], float).T
     up = Scale().including(values)
     if log := 0 < 20 * up.low < up.high:

@@ -118,4 +118,4 @@ def text_width(text: str, size: int = NORMAL, font: str = "plain") -> float:
 
 
 def _flat(points: Iterable[tuple[float, ...]]) -> list[float]:
-    return [round(float(number), 1) for point in points for number in point]
+    return [int(10 * number + 0.5) / 10 for point in points for number in point]

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import random
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from diel_ipy.errors import WorkflowError, nearest
 from diel_ipy.serialise import Packed, Serialiser
 from diel_ipy.serialise.cells import compile_cell, free_names, submodules_used, variables_reached
+from diel_ipy.serialise.special_cases import is_own_generator
 from diel_ipy.workflow import checks
 from diel_ipy.workflow.declarations import Module
 from diel_ipy.workflow.plan import Plan
@@ -133,7 +133,7 @@ def pack_or_explain(
 ) -> Packed:
     """Pack a copy of `value`. If that fails, name the one of `variables` that is at fault."""
     try:
-        return serialiser.pack(value, copy=True)
+        return serialiser.pack(value, copy=True, as_module=True)
     except Exception as error:
         name, culprit = next(
             (item for item in variables_reached(variables) if not _packs(item[1])), ("", value)
@@ -169,9 +169,9 @@ def _pack_module(
     if module.function is not None:
         variables[getattr(module.function, "__name__", "function")] = module.function
     for name, value in variables_reached(variables) if many else ():
-        if _is_generator(value):
+        if found := _generator_in(name, value):
             raise WorkflowError(
-                f"module {module.name!r} uses the random generator {name!r} from outside, so each"
+                f"module {module.name!r} uses the random generator {found!r} from outside, so each"
                 " of its ranks and members would draw the same numbers.\nUse diel.rng, which is"
                 " different on each, and repeatable with --seed."
             )
@@ -184,8 +184,17 @@ def _pack_module(
     )
 
 
-def _is_generator(value: Any) -> bool:
-    if numpy := sys.modules.get("numpy.random"):
-        kinds = (random.Random, numpy.Generator, numpy.RandomState, numpy.BitGenerator)
-        return isinstance(value, kinds)
-    return isinstance(value, random.Random)
+def _generator_in(name: str, value: Any, depth: int = 3) -> str | None:
+    """Return the name of a lone random generator in `value`. Several may be one for each rank."""
+    if is_own_generator(value):
+        return name
+    if isinstance(value, dict):
+        inner = {f"{name}[{key!r}]": item for key, item in islice(value.items(), 100)}
+    elif isinstance(value, list | tuple):
+        inner = {f"{name}[{n}]": item for n, item in enumerate(value[:100])}
+    elif type(value).__module__ in ("__main__", "types"):
+        inner = {f"{name}.{key}": item for key, item in getattr(value, "__dict__", {}).items()}
+    else:
+        return None
+    found = [one for item in inner.items() if depth and (one := _generator_in(*item, depth - 1))]
+    return found[0] if len(found) == 1 else None

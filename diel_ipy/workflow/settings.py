@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from diel_ipy.errors import WorkflowError, nearest
+from diel_ipy.serialise.cells import compile_cell, free_names
 from diel_ipy.workflow.declarations import Module
 
 T = TypeVar("T")
@@ -49,6 +50,13 @@ def accepts(module: Module, key: str) -> bool:
 
 def check_taken(module: Module, keys: Collection[str]) -> None:
     found = takes(module)
+    if module.source is not None and not found.strict and not found.others:
+        used = free_names(compile_cell(module.numbered_source, module.filename))
+        for key in set(keys).intersection(used) - found.named:
+            raise WorkflowError(
+                f"a setting is not a variable, so module {module.name!r} would not see {key!r}."
+                f"\nRead diel.settings[{key!r}], or define main(diel, {key})."
+            )
     for key in keys if found.strict else ():
         if key not in found.named:
             listed = ", ".join(sorted(found.named)) or "none"
@@ -98,11 +106,19 @@ def definitions(source: str) -> dict[str, ast.arguments]:
     return {node.name: node.args for node in ast.parse(source).body if isinstance(node, kinds)}
 
 
+def has_main(source: str) -> bool:
+    """Whether `source` defines, at its top level, a `main` whose first parameter is `diel`."""
+    spec = definitions(source).get("main")
+    return spec is not None and [p.arg for p in (*spec.posonlyargs, *spec.args)][:1] == ["diel"]
+
+
 @lru_cache(maxsize=256)
 def _of_source(source: str, symbol: str | None) -> Takes:
     spec = definitions(source).get(symbol or "main")
     positional = [*spec.posonlyargs, *spec.args] if spec else []
-    if not spec or not (symbol or (positional and positional[0].arg == "diel")):
+    if not symbol and any(parameter.arg == "diel" for parameter in positional[1:]):
+        raise WorkflowError("`diel` must be the first parameter of main, or it is never called.")
+    if not spec or not (symbol or has_main(source)):
         return _of_script(ast.parse(source))
     required = [p.arg for p in positional[1 : len(positional) - len(spec.defaults)]]
     required += [p.arg for p, d in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if not d]

@@ -144,7 +144,7 @@ Child.late, config, N = 100, Config(tags=["a"]), 4
 """,
     """%%diel module cell --size 2 --set scheme=$Scheme.SLOW
 import numpy as np
-N, sum = N + 10, None
+N, sum, k = N + 10, max, None
 
 def main(diel, scheme, method):
     return [
@@ -166,11 +166,12 @@ def test_saved_modules_hold_what_they_took_and_give_the_notebooks_results(shell,
     for cell in NOTEBOOK:
         shell.cell(cell)
     expected = shell.cell("%diel run --quiet").results
+    assert expected["cell"][0][7] == [2 * 14, -14, 14]  # the notebook's functions see the cell's
     shell.cell("%diel save first")
     loaded = dl.Workflow.load("first")
     assert loaded == shell.diel_notebook.flow
     text = Path("first/cell.py").read_text()
-    for line in ("import numpy as np", "    # by recursion", "class Scheme(enum.Enum):", "k = 1"):
+    for line in ("import numpy as np", "    # by recursion", "class Scheme(enum.Enum):", "k_2 = 1"):
         assert line in text.splitlines()
     assert sorted(path.name.split("-")[0] for path in Path("first/data").iterdir()) == [
         *("config", "grid"),

@@ -1,14 +1,20 @@
 """The Stop button and a restart, in a real Jupyter kernel."""
 
+import os
+
 import psutil
 import pytest
 from jupyter_client.manager import start_new_kernel
 from support import until
 
+from diel_ipy.cluster.launcher import mpi_environment
+
 
 @pytest.fixture
 def kernel(tmp_path):
-    manager, client = start_new_kernel(kernel_name="python3", cwd=tmp_path)
+    manager, client = start_new_kernel(
+        kernel_name="python3", cwd=tmp_path, env=os.environ | mpi_environment()
+    )
 
     def cell(code, on_output=lambda text: None):
         texts = []
@@ -37,13 +43,14 @@ def test_stop_ends_the_cell_the_next_is_right_and_a_restart_leaves_nothing(kerne
     assert reply["ename"] == "KeyboardInterrupt"
     assert "diel_ipy" not in "".join(reply["traceback"])
 
-    reply, text = kernel.cell("%%diel run --size 4 --quiet\nprint(diel.allreduce(100))")
+    kernel.cell("from mpi4py.MPI import COMM_WORLD")
+    _, text = kernel.cell("%%diel run --size 4 --quiet\nprint(COMM_WORLD.allreduce(100))")
     assert sorted(text.splitlines()) == [f"cell[{rank}] | 400" for rank in range(4)]
 
     kernel.cell("def helper():\n    return nmae")
     reply, _ = kernel.cell("%%diel run --quiet\nhelper()")
     assert reply["ename"] == "ModuleError"
-    assert "cell 5, line 2\n    helper()\n  cell 4, line 2, in helper" in reply["traceback"][0]
+    assert "cell 6, line 2\n    helper()\n  cell 5, line 2, in helper" in reply["traceback"][0]
 
     kernel.cell("%%diel run --size 4 --background --quiet\nwhile True: pass")
     family = psutil.Process(kernel.provisioner.pid).children(recursive=True)

@@ -151,6 +151,7 @@ def test_start_twice_gives_one_cluster_and_a_run_starts_one_after_a_stop(shell, 
 
 def test_a_background_run_returns_at_once_and_can_be_cancelled(shell):
     run = shell.cell("%%diel run --background\nwhile True: pass")
+    shell.cell("%%diel run\npass")
     assert run.state == "running"
     shell.cell("%diel cancel")
     assert run.state == "cancelled"

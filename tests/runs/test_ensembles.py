@@ -80,3 +80,19 @@ def test_members_are_made_only_as_they_start(cluster):
     with pytest.raises(dl.ModuleError) as caught:
         cluster.run(flow, quiet=True)
     assert 20 < len(caught.value.run.rings) < 10_000
+
+
+def test_keep_going_finishes_the_others_though_a_failed_members_rank_will_not_stop(cluster):
+    code = """
+        import time
+        diel.barrier()
+        if diel.member == 0:
+            sum(range(10**12)) if diel.rank else 1 / 0
+        time.sleep(0.7)
+        def main(diel): return diel.member
+    """
+    flow = one_module(code, 2)
+    flow.group("g", ["m"], members=4)
+    with pytest.raises(dl.DielError, match=r"(?s)did not stop.*ZeroDivisionError") as caught:
+        cluster.run(flow, keep_going=True)
+    assert caught.value.run.results["m"][2:] == [1, 1, 2, 2, 3, 3]

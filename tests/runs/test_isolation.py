@@ -159,7 +159,13 @@ def test_a_thread_left_running_does_not_reach_the_next_run(cluster, ranks):
         threading.Thread(target=forever, daemon=True).start()
         def main(diel): return os.getpid()
     """
-    assert ranks(code)[0] not in ranks(lambda diel: os.getpid(), 4)
+    holder = cluster.submit(one_module("diel.tuples.take('go')"))
+    (tainted,) = ranks(code)
+    with pytest.raises(dl.DeadlockError, match=f"needs new engines.*run {holder.number}"):
+        ranks("pass")
+    holder.put("go")
+    assert tainted not in ranks(lambda diel: os.getpid(), 4)
+    assert holder.state == "done"
 
 
 def test_runs_that_overlap_share_only_workers(cluster):
@@ -196,3 +202,29 @@ def test_an_idle_worker_does_not_keep_a_runs_arrays(cluster):
     before = worker.memory_info().rss
     cluster.run(one_module("import numpy\ncycle = [numpy.ones(30_000_000)]\ncycle.append(cycle)"))
     until(lambda: worker.memory_info().rss < before + 100_000_000)
+
+
+def test_each_launch_imports_the_users_files_and_opens_its_logs_afresh(
+    cluster, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "mine.py").write_text("from mpi4py import MPI\nsize = MPI.COMM_WORLD.size")
+    code = """
+        import logging, mine
+        log = logging.getLogger("sim")
+        log.addHandler(logging.FileHandler(f"{diel.module}-{diel.member}.log"))
+        log.warning("once")
+        def main(diel): return mine.size
+    """
+    flow = one_module(code)
+    flow.module("n", source=flow.modules["m"].source, size=3)
+    flow.group("g", ["m", "n"], members=2)
+    assert cluster.run(flow).results == {"m": [1, 1], "n": [3] * 6}
+    logs = {path.name: path.read_text().count("once") for path in tmp_path.glob("*.log")}
+    assert logs == {"m-0.log": 1, "m-1.log": 1, "n-0.log": 3, "n-1.log": 3}
+
+
+def test_a_forked_child_does_not_go_on_as_the_worker(ranks):
+    code = "import os, sys\nif os.fork() == 0: sys.exit(0)\nos.wait()\ndef main(diel): return 42"
+    assert ranks(code) == [42]

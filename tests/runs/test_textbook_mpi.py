@@ -1,6 +1,7 @@
 """Ordinary mpi4py programs give the same results as modules, beside another, as under mpiexec."""
 
 import ast
+import copy
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 from support import one_module
 
+import diel_ipy as dl
 from diel_ipy.cluster.launcher import find_mpiexec, mpi_environment
 
 PREAMBLE = """
@@ -127,6 +129,12 @@ PROGRAMS = {
             comm.Dup().Free()
         out += [bool(half), comm.Split_type(MPI.COMM_TYPE_SHARED).size]
     """,
+    "mpi4py's own requests": """
+        me = MPI.COMM_SELF
+        requests = [me.irecv(source=0), me.isend("hello", 0)]
+        out = [isinstance(requests[0], MPI.Request), MPI.Request.waitall(requests)]
+        MPI.Request.Free(me.Send_init(b"", 0))
+    """,
     "topologies": """
         cart = comm.Create_cart(MPI.Compute_dims(size, 2), periods=[False, True])
         source, dest = cart.Shift(0, 1)
@@ -238,3 +246,25 @@ def test_allreduce_takes_numbers_and_arrays(ranks, op, numbers, expected):
         np.testing.assert_array_equal(number, expected)
         np.testing.assert_array_equal(small, [expected])
         np.testing.assert_array_equal(large, np.full((150, 300), expected))
+
+
+def test_a_copy_of_a_derived_communicator_is_that_communicator(ranks):
+    assert ranks(lambda diel: copy.deepcopy([diel.comm.Split(diel.rank)])[0].size, 2) == [1, 1]
+
+
+def test_allreduce_keeps_a_mask(ranks):
+    (total, _) = ranks(lambda diel: diel.allreduce(np.ma.array([1, 100], mask=[0, diel.rank])), 2)
+    assert total.tolist() == [2, None]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("comm.Allreduce(*np.ones((2, 1 + comm.rank)))", "not of 8 and 16 bytes"),
+        ("comm.recv() if comm.rank else comm.Send(np.zeros(1), 1)", "Pair send with recv"),
+        ("diel.allreduce(1, MPI.SUM)", "op must be 'sum'"),
+    ],
+)
+def test_a_students_usual_mistakes_are_explained(ranks, code, message):
+    with pytest.raises(dl.ModuleError, match=message):
+        ranks(PREAMBLE + code, 2)

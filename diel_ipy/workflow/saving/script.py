@@ -34,8 +34,8 @@ class _Statement(NamedTuple):
 
 
 class Script:
-    """A notebook's functions have globals of their own, and a file has one set for all. So where
-    one name has two values, the second is renamed.
+    """A cell shares its globals with the notebook's functions, but not with closures or other
+    files, and a file has one set for all. So where one name has two values, the second is renamed.
     """
 
     def __init__(self, files: data.Files, module: str) -> None:
@@ -44,6 +44,7 @@ class Script:
         self._owners: dict[str, Any] = {**vars(builtins), "diel": _NOBODY}
         """The one value that each name may be given."""
         self._bound: set[str] = set()
+        self._set_by_cell: set[str] = set()
         self._first_names: dict[int, str] = {}
         self._copied: str | None = None
         """A user's Python module whose definitions are copied, though they could be imported."""
@@ -57,6 +58,7 @@ class Script:
             {name: _NOBODY for name in free_names(code) if name not in self._owners}
         )
         self._owners.update({**taken, **settings, "main": _NOBODY, **_bound_by(source)})
+        self._set_by_cell = set(_bound_by(source)) - {"main", *settings}
         self._add_values(taken, settings)
         self._import(submodules_used(code, dict(taken)))
         futures = [
@@ -148,6 +150,10 @@ class Script:
     def _definition(self, name: str, found: Definition) -> _Statement:
         code, known = found.compiled(name), {**vars(builtins), **found.scope}
         used = {n: known[n] for n in free_names(code) if n in known and n != "diel"}
+        if found.scope.get("__name__") == "__main__":
+            notebook = {**vars(builtins), **vars(sys.modules["__main__"])}
+            shared = (n for n in used if n in self._set_by_cell and notebook.get(n) is used[n])
+            self._owners.update({name: used[name] for name in shared})
         names = {old: self._variable(old, value) for old, value in used.items()}
         self._import(submodules_used(code, used))
         for key, value in found.attributes.items():
