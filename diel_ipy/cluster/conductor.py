@@ -55,6 +55,8 @@ def _is_starved(mirror: Mirror) -> bool:
 
 
 class Conductor:
+    _CURE = ", so the engines will be restarted"
+
     def __init__(self, workers: int) -> None:
         self.workers = workers
         self.engines: Engines | None = None
@@ -290,7 +292,7 @@ class Conductor:
                 stuck = event
             elif isinstance(event, m.Unsafe):
                 self._replace = True
-                entry.mirror.note(f"{event.reason}, so the engines will be restarted.")
+                entry.mirror.note(f"{event.reason}{self._CURE}.")
             elif isinstance(event, m.RunOver):
                 with self._changed:
                     del self._runs[number]

@@ -191,6 +191,8 @@ def _fall_silent() -> None:
 class _JobConductor(Conductor):
     """It has one set of engines, and ends where a cluster's would start new ones."""
 
+    _CURE = ""
+
     def __init__(self, ranks: _Ranks) -> None:
         self._ranks, self.cause = ranks, ""
         """Why the ranks were lost."""

@@ -8,6 +8,7 @@ import pytest
 from support import one_module, until
 
 import diel_ipy as dl
+from diel_ipy.cluster.request import prepare
 
 
 def fails(cluster, code, size=2, kind=dl.ModuleError):
@@ -158,3 +159,12 @@ def test_a_worker_that_dies_while_idle_costs_no_run(cluster, ranks):
     os.kill(pid, signal.SIGKILL)
     until(lambda: not os.path.exists(f"/proc/{pid}"))
     assert ranks(lambda diel: diel.allreduce(1), 4) == [4] * 4
+
+
+def test_a_run_that_kills_the_executive_before_it_starts_is_not_tried_for_ever():
+    with dl.Cluster(1) as cluster:
+        request = prepare(one_module("pass"), {}, None, None)
+        fatal = request.submit._replace(tuples=[None])
+        cluster._conductor.add(request._replace(submit=fatal), 1)
+        until(lambda: request.mirror.over, limit=60)
+    assert "the executive ended its process with status 70" in str(request.mirror.error)

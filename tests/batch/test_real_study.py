@@ -1,0 +1,35 @@
+"""A parameter study of a program, its analysis and statistics: in a notebook, then unattended."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CELLS = [
+    "import numpy as np\nPRICE = 0.25",
+    '%diel module simulate --command "awk -v k={loss} -f model.awk" --stdin weather.txt'
+    " --splitdir case --template inputs",
+    "%%diel module analyse --splitdir case --outputs cost\n"
+    "diel.write('cost', PRICE * np.loadtxt('energy.txt').sum())",
+    "%%diel module statistics --inputs cost\n"
+    "def main(diel):\n"
+    "    costs = np.ravel(diel.read('cost'))\n"
+    "    return {'mean': costs.mean(), 'cheapest': costs.argmin()}",
+    "%diel group study simulate analyse --sweep loss=3,1,2",
+]
+
+
+def test_the_notebook_and_one_command_give_the_same_statistics(shell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("inputs").mkdir()
+    Path("inputs/model.awk").write_text('{ print k * (20 - $1) > "energy.txt" }')
+    Path("weather.txt").write_text("0\n10\n18\n")
+    for cell in CELLS:
+        shell.cell(cell)
+    expected = [{"mean": pytest.approx(0.25 * 2 * 32), "cheapest": 1}]
+    assert shell.cell("%diel run").results["statistics"] == expected
+    shell.cell("%diel save saved")
+    command = [sys.executable, "-m", "diel_ipy", "run", "saved/workflow.cfg", "--json"]
+    assert json.loads(subprocess.check_output(command))["results"]["statistics"] == expected
