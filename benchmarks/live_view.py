@@ -3,10 +3,12 @@
     python benchmarks/live_view.py [--seconds 5] [--repeats 3]
 
 The solver relaxes 512 x 512 points in a real JupyterLab: unseen, under the panel, and under a
-matplotlib figure that is redrawn as fast as it can be. The browser's own share is what the solver
-loses while the page alone paints such pictures, at the panel's rate, with nothing sent to it.
-That leaves out the browser's work on the messages, which Playwright adds to by copying each, so
-the cost beyond it is an upper bound. It needs chromium, and the `test` extra.
+matplotlib figure that is redrawn as fast as it can be. It needs chromium, and the `test` extra.
+
+The cost beyond the browser's own share is measured in two ways. Directly: a bare websocket client
+takes the browser's place, and asks the same server for the same pictures. And by taking away what
+the solver loses while the page alone paints such pictures, with nothing sent to it. That is an
+upper bound: it counts as ours the browser's work on the messages, and Playwright's copy of each.
 """
 
 import argparse
@@ -15,8 +17,12 @@ import os
 import shutil
 import sys
 import tempfile
+import uuid
 from pathlib import Path
 from statistics import median
+
+import websocket
+from jupyter_server.services.kernels.connection.base import deserialize_binary_message
 
 import diel_ipy
 
@@ -99,6 +105,11 @@ PAINT = """(cell, [source, rate, seconds]) => {
     const timer = setInterval(paint, 1000 / rate);
     setTimeout(() => clearInterval(timer), 1000 * seconds);
 }"""
+CHANNELS = """() => {
+    const { id, serverSettings } = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+    return `${serverSettings.wsUrl}api/kernels/${id}/channels?token=${serverSettings.token}`;
+}"""
+WIDGET = "application/vnd.jupyter.widget-view+json"
 VIEWS = ("none", "panel", "page alone", "matplotlib")
 
 
@@ -123,6 +134,55 @@ def trial(notebook, view, seconds, rate):
     return frames, json.loads(printed.split()[-1])
 
 
+def without_a_browser(address, code):
+    """Run `code` in a kernel, answering each picture. Return their count, and its output."""
+    socket, pictures, printed = (
+        websocket.create_connection(address, skip_utf8_validation=True),
+        0,
+        "",
+    )
+
+    def send(kind, content):
+        header = {"msg_id": uuid.uuid4().hex, "msg_type": kind, "session": "bare", "version": "5.3"}
+        rest = {"channel": "shell", "parent_header": {}, "metadata": {}}
+        socket.send(json.dumps({"header": header, "content": content, **rest}))
+        return header["msg_id"]
+
+    def tell(comm, kind):
+        data = {"method": "custom", "content": {"kind": kind, "zoom": 1}}
+        send("comm_msg", {"comm_id": comm, "data": data})
+
+    request = send("execute_request", {"code": code, "silent": False, "allow_stdin": True})
+    while True:
+        data = socket.recv()
+        message = json.loads(data) if isinstance(data, str) else deserialize_binary_message(data)
+        kind, content = message["header"]["msg_type"], message["content"]
+        if kind == "display_data" and (view := content["data"].get(WIDGET)):
+            tell(view["model_id"], "hello")
+        elif kind == "comm_msg" and content["data"].get("method") == "custom":
+            pictures += "measuring" in printed
+            tell(content["comm_id"], "drawn")
+        elif kind == "stream":
+            printed += content["text"]
+        elif (
+            content.get("execution_state") == "idle"
+            and message["parent_header"].get("msg_id") == request
+        ):
+            socket.close()
+            return pictures, printed
+
+
+def direct_cost(address, seconds, repeats):
+    """Return the median frames a second, and the solver's losses, with no browser at all."""
+    rates, losses = [], []
+    for _ in range(repeats):
+        _, unseen = without_a_browser(address, f"measure('none', {seconds})")
+        pictures, seen = without_a_browser(address, f"measure('panel', {seconds})")
+        rates.append(pictures / seconds)
+        losses.append(1 - float(seen.split()[-1]) / float(unseen.split()[-1]))
+    return median(rates), losses
+
+
 def cores():
     return len(os.sched_getaffinity(0))
 
@@ -141,13 +201,20 @@ def main():
     ):
         notebook.run(SET_UP.replace("WORKERS", str(given.workers)))
         rounds = [one_round(notebook, given.seconds) for _ in range(given.repeats)]
+        address = notebook.page.evaluate(CHANNELS)
+        home = notebook.page.url
+        notebook.page.goto("about:blank")
+        rate, losses = direct_cost(address, given.seconds, given.repeats)
+        notebook.open(home)
     medians = [list(map(median, zip(*trials, strict=True))) for trials in zip(*rounds, strict=True)]
     costs = {view: 1 - row[1] / medians[0][1] for view, row in zip(VIEWS, medians, strict=True)}
     print(f"512 x 512 on {given.workers} workers and {cores()} cores; medians of {given.repeats}")
     print("view        frames/s   steps/s   cost")
     for view, (frames, steps) in zip(VIEWS, medians, strict=True):
         print(f"{view:10}{frames:10.1f}{steps:10,.0f}{costs[view]:7.0%}")
-    print(f"the panel's cost beyond the browser's own: {costs['panel'] - costs['page alone']:.0%}")
+    print(f"the panel less the page alone: {costs['panel'] - costs['page alone']:.0%}")
+    spread = f"{min(losses):.0%} to {max(losses):.0%}"
+    print(f"with no browser, at {rate:.1f} frames/s: {median(losses):.0%} ({spread})")
 
 
 if __name__ == "__main__":

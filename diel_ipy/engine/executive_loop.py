@@ -18,6 +18,9 @@ from diel_ipy.transport.post import MAIN, SIDE, Inbox, post
 
 _BATCH = 0.005
 """Seconds for which events are collected while the executive is busy."""
+_LONE = (m.Promise, m.Captured, m.Report, m.Output)
+_BRIEF = 1.1 * RECENT
+"""Polling takes a core from the ranks, so it is brief after a message that no other follows."""
 
 
 class Caller(Protocol):
@@ -53,47 +56,51 @@ class ExecutiveLoop:
     def serve(self) -> None:
         """Run until the caller says `Quit`."""
         clock, handle, addresses = time.monotonic, self._executive.handle, self._site.addresses
-        busy = chores = tick = flushed = 0.0
+        awake = chores = tick = flushed = 0.0
+        arriving = 0
         while True:
             now = clock()
-            idle = now - busy > BURST
+            idle = now > awake
             if received := spin(self._inbox.poll, 0) if idle else self._inbox.poll():
                 self._send(handle(addresses[received[0]], received[1], now + self._epoch))
-                busy = clock()
+                awake = max(awake, clock() + (_BRIEF if type(received[1]) in _LONE else BURST))
                 if now < chores:
                     continue
-            chores = now + 0.001
+            if len(self._inbox.arriving) > arriving:  # its sender waits, and so must not we
+                awake = clock() + BURST
+            arriving, chores = len(self._inbox.arriving), now + 0.001
             for command in self._caller.receive():
                 if isinstance(command, m.Quit):
                     return self._quit()
                 if not self._executive.runs:  # a laptop may have slept since the last one
                     self._epoch = time.time() - clock()
                 self._send(handle(None, command, clock() + self._epoch))
-                busy = clock()
+                awake = max(awake, clock() + _BRIEF)
             if now >= tick:
                 tick = now + TICK
                 self._send(self._executive.tick(now + self._epoch))
             if self._sending:
                 self._test_sends()
-            idle = now - busy > BURST
+            idle = now > awake
             if self._events and (idle or now - flushed > _BATCH):
                 self._flush()
                 flushed = now
             if idle:
-                busy = clock() if self._sleep(tick - clock()) else 0.0
+                moving = self._sleep(tick - clock())
+                awake = clock() + BURST * moving
             elif not received:
                 sched_yield()
 
     def _sleep(self, until_tick: float) -> bool:
-        """Sleep, and return whether there is reason to poll for a while."""
+        """Sleep, and return whether a large message is moving, which takes polling."""
         moving = bool(self._sending or self._inbox.arriving)
         remote = len(self._site.neighbours) < self._site.size
         seconds = 0 if moving or remote else until_tick
-        woken = self._poller.poll(
+        self._poller.poll(
             max(int(1000 * seconds) + 1, 1) if self._executive.runs or moving else 1000
         )
         self._bell.clear()
-        return bool(woken) or moving
+        return moving
 
     def _send(self, instructions: list[m.Instruction]) -> None:
         for worker, message in instructions:

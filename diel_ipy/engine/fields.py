@@ -69,7 +69,8 @@ class Field:
             thinned, limits = _levels(thinned)
         history: dict[str, list[tuple[float, float]]] = {}
         now = (self._counter.count, self._floats(numbers))
-        for count, noted in (*self._history, now) if self._seat.rank == 0 or pixels is None else ():
+        noted_so_far = self._history[:: len(self._history) // 128 + 1 if rough else 1]
+        for count, noted in (*noted_so_far, now) if self._seat.rank == 0 or pixels is None else ():
             for word, number in noted.items():
                 history.setdefault(word, []).append((noted.get("step", count), number))
         history.pop("step", None)

@@ -26,6 +26,18 @@ class Part(NamedTuple):
     strides: tuple[int, ...]
     values: np.ndarray[Any, Any]
     edges: tuple[Edge, ...] = ()
+    limits: tuple[float, float] | None = None
+    """If set, `values` are bytes: 256 levels between these."""
+
+    def meaning(self, values: Any) -> Any:
+        """Return the numbers that some of the part's `values` stand for."""
+        if self.limits is None:
+            return values
+        low, high = self.limits
+        return values * ((high - low) / 255) + low
+
+    def decoded(self) -> Part:
+        return self._replace(values=self.meaning(self.values), limits=None)
 
 
 class FieldFrame:
@@ -49,14 +61,15 @@ class FieldFrame:
 
     @property
     def parts(self) -> list[Part]:
+        return [part.decoded() for part in self.coded_parts()]
+
+    def coded_parts(self) -> list[Part]:
         """Unpacked anew each time, so that a kept frame stays small."""
         parts = []
         for block, at in zip(self._blocks, origins(self._blocks), strict=True):
             values = Serialiser().unpack(block.values)
-            if block.limits:
-                low, high = block.limits
-                values = values * ((high - low) / 255) + low
-            parts.append(Part(block.rank, at, block.shape, block.strides, values, block.edges))
+            place = (block.rank, at, block.shape, block.strides)
+            parts.append(Part(*place, values, block.edges, block.limits))
         if len({len(part.shape) for part in parts}) > 1:
             shapes = ", ".join(str(part.shape) for part in parts)
             raise DielError(f"the blocks of field {self.name!r} do not fit together: {shapes}")

@@ -18,7 +18,7 @@ from diel_ipy.views.board import Board
 from diel_ipy.views.scene import Box
 from diel_ipy.views.view import Control
 
-_FRAME = 1 / 23
+_FRAME = 1 / 20.7
 """The least time between two pictures. Each costs the ranks a little, and more are no smoother."""
 _REFRESH = 0.25
 """Seconds between pictures, when there is no new frame and the user does nothing."""

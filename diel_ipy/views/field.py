@@ -21,6 +21,7 @@ from diel_ipy.views.view import Control, Download, View
 from diel_ipy.views.wording import number, standing
 
 _SIDE_BY_SIDE, _CURVES = 3, 3
+_HISTORY_AGE = 0.25
 _PLAYED = 12
 """Frames a second, in a replay."""
 
@@ -36,7 +37,8 @@ class FieldView(View):
         self._first_row = self._rows = 0
         self._scales: dict[str, Scale] = {}
         self._replayed: int | None = None
-        self._played_from = 0.0
+        self._played_from = self._histories_at = 0.0
+        self._histories: dict[Box, list[Any]] = {}
 
     def applies(self) -> bool:
         return bool(self.mirror.fields)
@@ -179,7 +181,11 @@ class FieldView(View):
             for row, (label, draw) in enumerate(curves):
                 height = (room.height + 6) / len(curves)
                 scene.text((left + 62, room.y + row * height + 8), label, room=right - left - 62)
-                draw(scene, Box(left, room.y + row * height + 20, right - left, height - 24))
+                box = Box(left, room.y + row * height + 20, right - left, height - 24)
+                if label.startswith("boundary ") or self.run.state != "running":
+                    draw(scene, box)
+                else:
+                    scene.marks += self._lately(draw, box)
             told = ""
         scene.text((MARGIN, 21), frame.name, size=LARGE, font="bold", room=300)
         beside = MARGIN + min(text_width(frame.name, LARGE, "bold"), 300) + 14
@@ -188,6 +194,15 @@ class FieldView(View):
         colour, size = ("ink", NORMAL) if probed else ("soft", SMALL)
         told = probed or told or self._origin(frame)
         scene.text((right, 22), told, colour, size, "end", room=450)
+
+    def _lately(self, draw: Any, box: Box) -> list[Any]:
+        """Return a history's marks, drawn anew only a few times a second: it hardly moves."""
+        if (now := monotonic()) > self._histories_at + _HISTORY_AGE:
+            self._histories, self._histories_at = {}, now
+        if box not in self._histories:
+            draw(scene := Scene(), box)
+            self._histories[box] = scene.marks
+        return self._histories[box]
 
     def _draw_several(self, scene: Scene, pictures: list[HeatMap]) -> None:
         width = (WIDTH - MARGIN) / len(pictures)

@@ -28,9 +28,14 @@ class HeatMap:
 
     def __init__(self, frame: FieldFrame) -> None:
         self.frame, self.shape = frame, frame.shape[:2]
-        planes = [_plane(part) for part in frame.parts if not any(part.at[2:])]
+        planes = [_plane(part) for part in frame.coded_parts() if not any(part.at[2:])]
         self.parts = [part for part in planes if part.values.size]
         self._shown = {part.rank: self._thinned(part) for part in self.parts}
+        self._levels: dict[int, Any] = {}
+        """The blocks that came as bytes. For those, `_shown` has what each byte stands for."""
+        for part in (part for part in self.parts if part.limits):
+            self._levels[part.rank] = self._shown[part.rank]
+            self._shown[part.rank] = part.meaning(np.arange(256.0))
         self.odd = sorted({word for values in self._shown.values() for word in marked(values)})
         self.rows = sorted({part.at[0] for part in self.parts})
         """Where each row of blocks begins."""
@@ -105,7 +110,7 @@ class HeatMap:
                 pairs = zip(along[-len(part.shape) :], part.values.shape, strict=True)
                 index = tuple(int(share * n) for share, n in pairs)
                 place = [a + i * n for a, i, n in zip(part.at, index, part.strides, strict=True)]
-                value = float(part.values[index])
+                value = float(part.meaning(part.values[index]))
                 told = f"= {number(value, 6)}" if self.frame.exact else f"≈ {short(value)}"
                 return f"{place} {told} on rank {part.rank}"
         return ""
@@ -113,10 +118,15 @@ class HeatMap:
     def _thinned(self, part: Part) -> Any:
         wanted = [-(-n // PIXELS) for n in self.shape]
         steps = [max(a // b, 1) for a, b in zip(wanted, part.strides, strict=True)]
-        return np.asarray(part.values[tuple(slice(None, None, n) for n in steps)], np.float64)
+        values = part.values[tuple(slice(None, None, n) for n in steps)]
+        return values if part.limits else np.asarray(values, np.float64)
 
     def _place(self, scene: Scene, box: Box, part: Part, scale: Scale) -> None:
-        scene.image(box, scale.indices(self._shown[part.rank]))
+        indices = scale.indices(self._shown[part.rank])
+        if (levels := self._levels.get(part.rank)) is not None:
+            recoloured = levels.tobytes().translate(indices.tobytes())
+            indices = np.frombuffer(recoloured, np.uint8).reshape(levels.shape)
+        scene.image(box, indices)
         thin = min(box.width, box.height) < 14
         scene.rect(box, stroke="white", opacity=0.4 if thin else 0.75, width=0.5 if thin else 1)
         self._boxes.append((box, part))
@@ -171,11 +181,13 @@ def edge_values(edge: Edge) -> Any:
 
 
 def _plane(part: Part) -> Part:
+    part = part.decoded() if len(part.shape) == 1 else part
     values: Any = part.values
     if values.size:
         values = values[(..., *[0] * (values.ndim - 2))]
     values = abs(values) if values.dtype.kind == "c" else values
-    return Part(part.rank, part.at[:2], part.shape[:2], part.strides[:2], values, part.edges)
+    flat = (part.rank, part.at[:2], part.shape[:2], part.strides[:2])
+    return Part(*flat, values, part.edges, part.limits)
 
 
 def _ghosts(part: Part) -> dict[str, Edge]:

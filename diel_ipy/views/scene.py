@@ -93,7 +93,8 @@ class Scene:
         `anchor` is "start", "middle" or "end", and `font` is "plain", "bold" or "mono".
         """
         letters = int(room / text_width("n", size, font))
-        text = "".join(c if c.isprintable() else " " for c in text[: letters + 1])
+        if not (text := text[: letters + 1]).isprintable():
+            text = "".join(c if c.isprintable() else " " for c in text)
         if len(text) > letters:
             text = text[: letters - 1] + "…" if letters > 2 else ""
         if text:
