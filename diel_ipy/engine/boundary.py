@@ -19,6 +19,15 @@ from diel_ipy.workflow.plan import PlannedBoundary
 Array = np.ndarray[Any, Any]
 
 
+def lacking(hint: str) -> Any:
+    """Stand for what only the other kind of boundary has."""
+
+    def refuse(boundary: Linked) -> None:
+        raise AttributeError(f"{boundary._title} {hint}")
+
+    return property(refuse)
+
+
 class Values:
     """A rank's copy of its points. A send borrows the memory; a write then takes new memory."""
 
@@ -105,14 +114,6 @@ class Linked:
         self._expect(peer, "move", in_place=True).wait()
         self._wire.linger([parcel for _, parcel in sent])
 
-    def __getattr__(self, name: str) -> Any:
-        hint = ""
-        if name in ("exchange", "up", "down"):
-            hint = " That is for a chain, declared with --chain."
-        elif name in ("insert", "copy"):
-            hint = f" A chain has two sides: use up.{name} and down.{name}, or exchange."
-        raise AttributeError(f"this boundary has no {name!r}.{hint}")
-
     def reaches(self, peer: str) -> bool:
         who = checks.who(peer)
         return any(who.covers(link.peer) for link in self._links)
@@ -121,7 +122,7 @@ class Linked:
         raise NotImplementedError
 
     def _outgoing(self, link: Link) -> Array:
-        return link.values.array[link.part]
+        return link.values.array if link.part.start is None else link.values.array[link.part]
 
     def _misfit(self, link: Link, values: Array) -> None:
         """Deal with a message that does not have the size of the part that it is for."""
@@ -142,8 +143,9 @@ class Linked:
         for link in links:
             into = None
             if in_place:
-                whole = link.part == slice(None)
-                into = link.values.writable(keep=not whole)[link.part]
+                whole = link.part.start is None
+                into = link.values.writable(keep=not whole)
+                into = into if whole else into[link.part]
             arrivals.append(link.channel.expect(into))
 
         def place() -> None:
@@ -205,6 +207,8 @@ class Linked:
 
 class Boundary(Linked):
     """A declared vector, of which this rank may access the range `points`."""
+
+    exchange = up = down = lacking("is no chain, so it has no sides. Declare it with --chain.")
 
     def __init__(self, seat: Seat, planned: PlannedBoundary) -> None:
         super().__init__(seat, planned)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from diel_ipy.engine.boundary import Array, Link, Linked
+from diel_ipy.engine.boundary import Array, Link, Linked, lacking
 from diel_ipy.engine.links import Receipt, converted, copy_into, open_channel
 from diel_ipy.engine.seat import Seat
 from diel_ipy.workflow import Who
@@ -36,6 +36,8 @@ class Side:
 
 class Chain(Linked):
     """`up` faces the rank before this one, and `down` the rank after it."""
+
+    insert = copy = lacking("is a chain: use exchange, or insert and copy on its up and down.")
 
     def __init__(self, seat: Seat, planned: PlannedBoundary) -> None:
         super().__init__(seat, planned)

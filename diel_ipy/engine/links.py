@@ -112,7 +112,6 @@ class Receipt:
     ) -> None:
         self._ledger, self._call, self._place = ledger, call, place
         self._missing = list(arrivals)
-        self._heavy = any(a.into is None or a.into.nbytes >= HEAVY for a in arrivals)
         self._placed = False
 
     def test(self) -> bool:
@@ -124,7 +123,9 @@ class Receipt:
         return self._placed
 
     def wait(self) -> None:
-        self._ledger.until(self.poll, self._describe, self._heavy)
+        if not self.poll():
+            first = self._missing[0].into
+            self._ledger.until(self.poll, self._describe, first is None or first.nbytes >= HEAVY)
         if not self._placed:
             self._placed = True
             self._place()

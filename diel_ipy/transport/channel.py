@@ -107,7 +107,8 @@ class DirectChannel:
     def arrived(self, arrival: Arrival) -> bool:
         wire, status = self._wire, self._status
         while arrival.data is None:
-            if not (found := wire.comm.Improbe(*self._in, status)):
+            probe, (source, tag) = wire.comm.Improbe, self._in
+            if not (found := probe(source, tag, status) or probe(source, tag, status)):
                 return False
             first, size = self._expected.popleft(), status.Get_count()
             wire.received[self._in] += 1
@@ -115,7 +116,8 @@ class DirectChannel:
             self._heard[1] += size
             fits = first.into is not None and first.into.nbytes == size
             first.data = first.into if fits else empty_buffer(size)
-            if not (request := found.Irecv((first.data, BYTE))).Test():
+            request = found.Irecv((first.data, BYTE))
+            if not (request.Test() or request.Test()):
                 first.parcel = wire.carry(Parcel(request))
         return arrival.parcel is None or wire.delivered(arrival.parcel)
 

@@ -34,11 +34,10 @@ def _unpickled(data: Any, ledger: Ledger) -> Any:
 class Message:
     """A message that a probe has matched and counted. Stands in for `MPI.Message`."""
 
+    __slots__ = ("_ledger", "_raw", "_status")
+
     def __init__(self, raw: Any, status: MPI.Status, ledger: Ledger) -> None:
         self._raw, self._status, self._ledger = raw, status, ledger
-
-    def __bool__(self) -> bool:
-        return bool(self._raw)
 
     def Irecv(self, buf: Any) -> Request:
         request = Request(self._raw.Irecv(buf), self._ledger)
@@ -162,15 +161,21 @@ class PointToPoint:
         return request
 
     def _isend(self, call: str, buf: Any, dest: int, tag: int, sync: bool = False) -> Request:
-        raw = self._book.raw
-        begin = raw.Issend if sync or self._ledger.strict else raw.Isend
-        return self._follow(self._start(begin, buf, dest, tag), buf, "send", call, dest, tag)
+        sending = self._send_ahead(call, buf, dest, tag, sync)
+        return self._follow(None, buf, "send", call, dest, tag) if sending is None else sending
+
+    def _send_ahead(
+        self, call: str, buf: Any, dest: int, tag: int, sync: bool = False
+    ) -> Request | None:
+        """Start a send. Most are complete at once, and then there is no request."""
+        begin = self._book.raw.Issend if sync or self._ledger.strict else self._book.raw.Isend
+        raw = self._start(begin, buf, dest, tag)
+        return None if raw is None else self._follow(raw, buf, "send", call, dest, tag)
 
     def _send(self, call: str, buf: Any, dest: int, tag: int, sync: bool = False) -> None:
         self._ledger.check()
-        begin = self._book.raw.Issend if sync or self._ledger.strict else self._book.raw.Isend
-        if (raw := self._start(begin, buf, dest, tag)) is not None:
-            self._follow(raw, buf, "send", call, dest, tag).wait()
+        if (sending := self._send_ahead(call, buf, dest, tag, sync)) is not None:
+            sending.wait()
 
     def _describe(self, call: str, source: int, tag: int) -> facts.Wait:
         book = self._book
@@ -181,7 +186,8 @@ class PointToPoint:
     def _match(self, source: int, tag: int) -> Message | None:
         """Take the next such message, unless an earlier `irecv` has a right to it."""
         status, ledger = MPI.Status(), self._ledger
-        if not (raw := self._book.raw.Improbe(source, tag, status)):
+        probe = self._book.raw.Improbe  # the first call often only brings the message in
+        if not (raw := probe(source, tag, status) or probe(source, tag, status)):
             return None
         self._book.count_received(status)
         message = Message(raw, status, ledger)
@@ -192,7 +198,8 @@ class PointToPoint:
         return message
 
     def _await(self, call: str, source: int, tag: int) -> Message:
-        message = self._ledger.until(
+        self._ledger.check()
+        message = self._match(source, tag) or self._ledger.until(
             partial(self._match, source, tag), partial(self._describe, call, source, tag)
         )
         assert message is not None
@@ -280,9 +287,10 @@ class PointToPoint:
         recvtag: int = ANY_TAG,
         status: Status = None,
     ) -> None:
-        sending = self._isend("Sendrecv", sendbuf, dest, sendtag)
+        sending = self._send_ahead("Sendrecv", sendbuf, dest, sendtag)
         self._await("Sendrecv", source, recvtag).Recv(recvbuf, status)
-        sending.wait()
+        if sending is not None:
+            sending.wait()
 
     def Sendrecv_replace(
         self,
@@ -309,9 +317,12 @@ class PointToPoint:
         recvtag: int = ANY_TAG,
         status: Status = None,
     ) -> Any:
-        sending = self._isend("sendrecv", self._ledger.serialiser.dumps(sendobj), dest, sendtag)
+        sending = self._send_ahead(
+            "sendrecv", self._ledger.serialiser.dumps(sendobj), dest, sendtag
+        )
         received = self._await("sendrecv", source, recvtag).recv(status)
-        sending.wait()
+        if sending is not None:
+            sending.wait()
         return received
 
     def Iprobe(self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status = None) -> bool:

@@ -53,8 +53,10 @@ class Wire:
         return parcel
 
     def delivered(self, parcel: Parcel) -> bool:
+        if parcel not in self._parcels:
+            return True
         with self._lock:
-            if parcel not in self._parcels:
+            if parcel not in self._parcels:  # the other thread has just seen to it
                 return True
             if not parcel.request.Test():
                 return False
@@ -64,7 +66,7 @@ class Wire:
 
     def linger(self, parcels: Sequence[Parcel]) -> None:
         """After a swap the peer is most likely receiving, so see the sends off before leaving."""
-        if parcels:
+        if not all(map(self.delivered, parcels)):
             spin(lambda: all(map(self.delivered, parcels)), SPIN)
             self.leave_to_side_thread()
 

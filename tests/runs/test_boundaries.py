@@ -218,6 +218,7 @@ def test_the_long_form_of_an_exchange(cluster):
         ("wall.insert([float('nan')] * 4)", "int32", "would change the value nan"),
         ("wall.insert(list('abcd'))", "float64", "cannot take"),
         ("wall.insert([.5] * 4); wall.copy(np.zeros(4, int))", "float64", "would change"),
+        ("wall.exchange(np.zeros(4))", "float64", "Declare it with --chain"),
         ("wall.send('bb')", "float64", "Did you mean 'b'"),
         ("wall.send('b[3]')", "float64", r"shares no points .* with b\[3\]"),
         ("diel.boundary('wal')", "float64", "Did you mean 'wall'"),
