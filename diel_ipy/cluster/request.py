@@ -65,7 +65,7 @@ def prepare(flow: Workflow, given: RunOptions, workers: int | None, gpus: int | 
     if workers is not None:
         check_fit(plan, workers)
     options = Options(
-        folder=os.getcwd(),
+        folder=_working_folder(),
         path=tuple(map(os.path.abspath, sys.path)),
         environment={},
         seed=secrets.randbits(63) if seed is None else checks.count(seed, "the seed", 0, 2**63 - 1),
@@ -83,6 +83,13 @@ def prepare(flow: Workflow, given: RunOptions, workers: int | None, gpus: int | 
     tuples = [_stored(fields, serialiser) for fields in given.get("tuples", ())]
     arrange_recording(mirror := Mirror(number, fixed, plan, options))
     return Request(mirror, serialiser, Submit(number, job, tuples), timeout)
+
+
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise WorkflowError("the working folder has been deleted. Change to another.") from None
 
 
 def check_fit(plan: Plan, workers: int) -> None:

@@ -95,7 +95,12 @@ class Message:
 
 
 class ObjectReceive(Request):
-    """`irecv`. It finds the size by probing, so that an object of any size arrives."""
+    """`irecv`. It finds the size by probing, so that an object of any size arrives.
+
+    An `Irecv` that comes after it must not overtake it, and so queues too, with its buffer `into`.
+    """
+
+    into: Any = None
 
     def __init__(self, ledger: Ledger, comm: PointToPoint | None, source: int, tag: int) -> None:
         super().__init__(None, ledger)
@@ -110,14 +115,16 @@ class ObjectReceive(Request):
 
     def match(self, message: Message) -> None:
         self.ledger.unposted.pop(self, None)
-        self.status, self._data = message._status, empty_buffer(message._status.Get_count())
-        self._transfer = message.Irecv(self._data)
+        self.status = message._status
+        if self.into is None:
+            self._data = empty_buffer(self.status.Get_count())
+        self._transfer = message.Irecv(self._data if self.into is None else self.into)
 
     def poll(self) -> bool:
         if self in self.ledger.unposted and self.comm is not None:
             self.comm._match(self.source, self.tag)
         if self._transfer is not None and not self.complete:
-            self.complete = self._transfer.poll()
+            self.complete, self.error = self._transfer.poll(), self._transfer.error
         return self.complete
 
     def result(self) -> Any:
@@ -263,6 +270,10 @@ class PointToPoint:
         return self._await("recv", source, tag).recv(status)
 
     def Irecv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
+        if source != PROC_NULL and any(type(op) is ObjectReceive for op in self._ledger.unposted):
+            queued: Any = self.irecv(None, source, tag)
+            queued.into = buf
+            return queued  # type: ignore[no-any-return]
         raw = self._book.raw.Irecv(buf, source, tag)
         request = self._follow(raw, buf, "receive", "Irecv", source, tag)
         if source == PROC_NULL:

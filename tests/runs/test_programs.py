@@ -177,3 +177,9 @@ def test_a_template_renews_our_own_copies_and_never_a_users_file(cluster):
     for name in names:
         Path("template", name).write_text("second")
     assert cluster.run(flow).results["m"] == [["second", "edited", "mine"]] * 2
+
+
+def test_a_deleted_working_folder_is_explained(cluster, tmp_path):
+    tmp_path.rmdir()
+    with pytest.raises(dl.WorkflowError, match="working folder has been deleted"):
+        cluster.run(one_module("pass"))

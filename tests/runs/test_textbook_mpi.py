@@ -57,6 +57,15 @@ PROGRAMS = {
         out += [never.Test(), never.Cancel(), never.Wait(status), status.Is_cancelled()]
         out += MPI.Request.waitall([comm.irecv(source=left), comm.isend("x" * rank, right)])
     """,
+    "object and buffer receives in turn": """
+        got = np.zeros(1)
+        requests = [comm.irecv(source=left), comm.Irecv(got, left)]
+        comm.Barrier()
+        comm.send("first", right)
+        comm.Send(np.ones(1), right)
+        requests[1].Wait()
+        out = [requests[0].wait(), got.tolist()]
+    """,
     "persistent requests": """
         mine, got, out = np.zeros(1), np.zeros(1), []
         requests = [comm.Send_init(mine, right), comm.Recv_init(got, left)]
