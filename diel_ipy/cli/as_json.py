@@ -29,7 +29,8 @@ def _plain(value: Any, within: tuple[int, ...]) -> Any:
         return "..."
     within += (id(value),)
     if isinstance(value, Mapping):
-        return {_key(key): _plain(item, within) for key, item in value.items()}
+        pairs = [[_key(key), _plain(item, within)] for key, item in value.items()]
+        return keyed if len(keyed := dict(pairs)) == len(pairs) else pairs  # as for 1 and "1"
     if isinstance(value, list | tuple | range):
         return [_plain(item, within) for item in value]
     simpler = _simpler(value)
@@ -39,6 +40,8 @@ def _plain(value: Any, within: tuple[int, ...]) -> Any:
 def _simpler(value: Any) -> Any:
     if isinstance(value, type):
         return value
+    if (code := getattr(getattr(value, "dtype", None), "char", None)) in ("M", "g"):
+        return value.astype(str if code == "M" else float).tolist()  # dates, and long doubles
     if isinstance(value, complex):
         return {"real": value.real, "imag": value.imag}
     if isinstance(value, set | frozenset):

@@ -7,6 +7,7 @@ import ctypes
 import io
 import os
 import reprlib
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -78,6 +79,9 @@ def run(arguments: Namespace) -> int:
         from diel_ipy.cluster import Cluster
 
         with contextlib.ExitStack() as exits:
+            # It is what a batch system sends when the time is up, so keep what is done.
+            earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            exits.callback(signal.signal, signal.SIGTERM, earlier)
             exits.callback((cluster := Cluster(arguments.workers)).stop)
             return _run_on(cluster, arguments)
     from diel_ipy.cluster.mpi_job import MpiJob
@@ -122,6 +126,7 @@ def _report(run: Run, problems: list[DielError], arguments: Namespace) -> int:
     from diel_ipy.cli.as_json import as_json
     from diel_ipy.cluster.losses import RESTARTED
 
+    sys.set_int_max_str_digits(0)  # the results are the user's own
     results = {}
     try:
         if arguments.json or not (problems or arguments.quiet):
@@ -168,8 +173,10 @@ def _check_place(file: str | None) -> None:
     if file is not None:
         from diel_ipy.records.hdf5 import files
 
-        path = Path(file).expanduser()
-        if not os.access(path.parent, os.W_OK):
+        path = Path(os.path.expanduser(file))
+        if len(os.fsencode(path.name)) > 200:
+            raise WorkflowError(f"cannot save to {file!r:.60}...: the name is too long.")
+        if not (os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)):
             raise WorkflowError(f"cannot save to {file!r}: its folder is missing or read-only.")
         if path.exists() and not files.holds(path, files.RUN):
             raise WorkflowError(f"cannot save to {file!r}: that exists, and is not a saved run.")

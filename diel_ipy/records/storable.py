@@ -27,6 +27,7 @@ class Storable:
     _serialiser: Serialiser
     _results: Results
     _saved_sources: Mapping[str, str] = MappingProxyType({})
+    _saved_outputs: frozenset[tuple[str, int]] = frozenset()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole record to one HDF5 file, which `dl.load_run` reads.

@@ -33,3 +33,20 @@ def test_the_notebook_and_one_command_give_the_same_statistics(shell, tmp_path, 
     shell.cell("%diel save saved")
     command = [sys.executable, "-m", "diel_ipy", "run", "saved/workflow.cfg", "--json"]
     assert json.loads(subprocess.check_output(command))["results"]["statistics"] == expected
+
+
+def test_sigterm_keeps_what_was_done(tmp_path):
+    (tmp_path / "flow.py").write_text(
+        "import time, diel_ipy as dl\n"
+        "def work(diel):\n"
+        "    if diel.member: print('second'); time.sleep(600)\n"
+        "    return {1: 3, '1': 2}\n"
+        "workflow = dl.Workflow(); workflow.module('m', work); workflow.group('g', 'm', members=2)"
+    )
+    command = [sys.executable, "-m", "diel_ipy", "run", "flow.py", "--workers", "1", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
+        assert "second" in process.stderr.readline()
+        process.terminate()
+        told = json.loads(process.communicate()[0])
+    assert told == {"state": "cancelled", "results": {"m": [[["1", 3], ["1", 2]], None]}}

@@ -281,3 +281,52 @@ def test_a_value_that_cannot_be_saved_is_named():
     with pytest.raises(dl.WorkflowError, match="module 'm' uses 'lock'"):
         flow.save("saved")
     assert not Path("saved").exists()
+
+
+SCALE = "def scale(k): return lambda f: functools.wraps(f)(lambda x: k * f(x))\n"
+HOLDER = "class W:\n    def __init__(self, r): self.r = r\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "expression", "expected"),
+    [
+        ("from numpy.random import rand", "len(set(diel.comm.allgather(rand())))", 2),
+        ("from random import gauss", "len(set(diel.comm.allgather(gauss())))", 2),
+        ("u = np.zeros(3); st = {'u': u}", "u.fill(1) or st['u'].sum()", 3),
+        ("u = [0]; st = {'u': u}", "st['u'].append(1) or u", [0, 1]),
+        ("rows = [[0]] * 2", "rows[0].append(1) or rows[1]", [0, 1]),
+        (HOLDER + "p = {'a': 1}; w = W(p)", "p.update(a=5) or w.r", {"a": 5}),
+        (HOLDER + "r = {1}; a, b = W(r), W(r)", "a.r.add(2) or b.r", {1, 2}),
+        (SCALE + "k = 2\n@scale(k)\ndef g(x): return x\nk = 10", "g(1)", 2),
+        (
+            "dt = 1\n@dc.dataclass\nclass P:\n    dt: int = dc.field(default=dt)\ndt = 5",
+            "P().dt",
+            1,
+        ),
+        ("v = 1\nclass E(enum.Enum):\n    A = v\nv = 2", "E.A.value", 1),
+        ("class D:\n    def f(self): return 1\ndef f(self): return 2\nD.f = f", "D().f()", 2),
+        ("class T:\n    x, y = 1, 2\nT.y = 50", "T.y", 50),
+        (
+            "@functools.singledispatch\ndef f(x): return 0\n@f.register\ndef _(x: int): return 1",
+            "f(1)",
+            1,
+        ),
+        ("a = np.asfortranarray([[1, 2], [3, 4]])", "a.ravel('K').tolist()", [1, 3, 2, 4]),
+        ("pass", "list(diel.settings)", ["z", "a"]),
+    ],
+)
+def test_a_saved_module_behaves_as_in_the_notebook(shell, cluster, before, expression, expected):
+    shell.cell(f"import dataclasses as dc, enum, functools, numpy as np\n{before}")
+    shell.cell(
+        f"%%diel module m --size 2 --set z=1 --set a=2\ndef main(diel, **_): return {expression}"
+    )
+    shell.cell("%diel save saved")
+    assert shell.cell("%diel run").results["m"] == [expected] * 2
+    assert cluster.run(dl.Workflow.load("saved")).results["m"] == [expected] * 2
+
+
+def test_variables_that_hold_each_other_are_refused_rather_than_copied(shell):
+    shell.cell(HOLDER + "a = W(None); b = W(a); a.r = b")
+    shell.cell("%%diel module m\nprint(a, b)")
+    with pytest.raises(dl.WorkflowError, match="hold each other"):
+        shell.cell("%diel save saved")

@@ -211,3 +211,13 @@ def test_a_saved_run_has_its_outputs_after_their_folder_is_gone(cluster):
 def test_a_run_that_writes_nothing_makes_no_folder(cluster):
     assert cluster.run(one_module("pass")).data_folder is None
     assert os.listdir() == []
+
+
+def test_saving_again_never_loses_outputs_whose_files_were_removed(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = cluster.run(one_module("diel.write('o', 7)", outputs=["o"]))
+    run.save("o.h5")
+    shutil.rmtree(run.data_folder)
+    with pytest.raises(dl.DielError, match="saving again would lose it"):
+        run.save("o.h5")
+    assert dl.load_run("o.h5").read("o") == 7

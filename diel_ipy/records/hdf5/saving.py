@@ -198,7 +198,13 @@ class _Saver:
         plan, outputs = self._mirror.plan, self._run._outputs
         for name, writers in self._mirror.options.writers:
             for number in groups_running(plan, writers):
+                if not outputs.has(name, number) and (name, number) in self._run._saved_outputs:
+                    raise DielError(
+                        f"the files of output {name!r} have been removed since this run was saved,"
+                        " so saving again would lose it. Load the saved run, and save that."
+                    )
                 if outputs.has(name, number):
+                    self._run._saved_outputs |= {(name, number)}
                     members = range(plan.groups[number].members)
                     values = [_whole(name, outputs.parts(name, number, k)) for k in members]
                     yield f"{name}/{plan.groups[number].name}", values

@@ -89,7 +89,7 @@ class _Contents:
         )
 
     def _module(self, module: Module) -> dict[str, Any]:
-        settings = {k: self._value(v, k, [module]) for k, v in sorted(module.settings.items())}
+        settings = {k: self._value(v, k, [module]) for k, v in module.settings.items()}
         args = [self._value(value, "args", [module]) for value in module.args]
         function, library = self._code(module)
         return _given(

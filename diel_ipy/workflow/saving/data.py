@@ -9,9 +9,12 @@ import re
 import sys
 from collections.abc import Callable
 from functools import reduce
+from types import CodeType
 from typing import Any
 
 import cloudpickle
+
+from diel_ipy.serialise.special_cases import reduce_special
 
 Files = dict[str, bytes]
 """The contents of a folder, by relative path."""
@@ -51,7 +54,10 @@ def is_array(value: Any) -> bool:
 def as_numbers(value: Any) -> tuple[Any, str] | None:
     """Return a NumPy scalar or small array as Python's numbers and a dtype, if that is exact."""
     numpy = sys.modules.get("numpy")
-    if numpy and (isinstance(value, numpy.generic) or (is_array(value) and value.ndim)):
+    if numpy and (
+        isinstance(value, numpy.generic)
+        or (is_array(value) and value.ndim and value.flags.c_contiguous)
+    ):
         dtype = value.dtype
         if 0 < value.size <= 20 and dtype.kind in "bif" and dtype.isnative and dtype.itemsize <= 8:
             return (value.tolist(), dtype.name) if numpy.isfinite(value).all() else None
@@ -76,7 +82,11 @@ def dumped(value: Any, name_of: Callable[[Any], str | None]) -> tuple[bytes, str
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, part: Any) -> str | None:
-            return name_of(part) if callable(part) else None
+            return name_of(part)
+
+        def reducer_override(self, part: Any) -> Any:
+            special = type(part) is not CodeType and reduce_special(part)  # no paths in the file
+            return special or super().reducer_override(part)
 
     Pickler(file, 5).dump(value)
     return file.getvalue(), ".pickle"

@@ -16,6 +16,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from diel_ipy.serialise.cells import cell_label, free_names, nested, variables_of
+from diel_ipy.serialise.origins import is_installed
 from diel_ipy.workflow.saving.data import is_importable, is_literal
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
@@ -30,6 +31,7 @@ class Definition:
         self.name = getattr(node, "name", "function")
         self.attributes: dict[str, Any] = {}
         """What was set on it after it was made."""
+        self._frozen: list[ast.expr] = []
 
     def compiled(self, name: str) -> CodeType:
         return compile(self._statement(name), "<saved>", "exec", dont_inherit=True)
@@ -46,12 +48,27 @@ class Definition:
 
     def freeze(self, expression: ast.expr, value: Any, label: str) -> ast.expr:
         """Return an expression for `value`: `expression` may mean something else by now."""
-        if isinstance(expression, ast.Name) and self.scope.get(expression.id, self) is value:
-            return expression
-        if is_literal(value):
-            return ast.parse(repr(value), mode="eval").body
-        self.scope[name := f"{self.name}_{label}"] = value
-        return ast.Name(name, ast.Load())
+        if not (isinstance(expression, ast.Name) and self.scope.get(expression.id, self) is value):
+            if is_literal(value):
+                return ast.parse(repr(value), mode="eval").body
+            self.scope[name := f"{self.name}_{label}"] = value
+            expression = ast.Name(name, ast.Load())
+        self._frozen.append(expression)
+        return expression
+
+    def reads_a_variable(self) -> bool:
+        """Whether running it again would read data that may have changed since it was made."""
+        todo: list[ast.AST] = [self.node]
+        for node in todo:
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                value = self.scope.get(node.id, abs)
+                if not (callable(value) or isinstance(value, ModuleType) or node in self._frozen):
+                    return True
+            elif isinstance(node, Def | ast.Lambda):
+                todo += [node.args, *getattr(node, "decorator_list", ())]
+            else:
+                todo += ast.iter_child_nodes(node)
+        return False
 
     def freeze_defaults(self, node: Def | ast.Lambda, function: FunctionType) -> None:
         spec, keywords = node.args, function.__kwdefaults__ or {}
@@ -87,6 +104,8 @@ def definition_of(value: Any) -> Definition | None:
     """Return None if its source is not known, or would not make it again."""
     if isinstance(value, type):
         found = _of_class(value)
+    elif "dispatch" in getattr(value, "__dict__", ()):  # its variants are registered elsewhere
+        return None
     else:
         found = _of_decorated(value) or _of_function(value)
     if found is None:
@@ -112,7 +131,8 @@ def _of_decorated(value: Any) -> Definition | None:
         return None
     found = _of_function(inner, decorated=True)
     is_result = inner.__globals__.get(inner.__name__) is value
-    return found if found and is_result and vars(found.node).get("decorator_list") else None
+    decorators = found and vars(found.node).get("decorator_list")
+    return found if found and is_result and decorators and not found.reads_a_variable() else None
 
 
 def _of_function(function: Any, decorated: bool = False) -> Definition | None:
@@ -163,7 +183,7 @@ def _of_class(cls: type) -> Definition | None:
         found = Definition(node, source, scope)
         if not issubclass(cls, enum.Enum):
             _freeze_members(found, cls, methods)
-        return found
+        return None if found.reads_a_variable() else found
     return None
 
 
@@ -200,21 +220,29 @@ def _freeze_members(found: Definition, cls: type, methods: dict[str, FunctionTyp
         if isinstance(member, FunctionType) or not hasattr(type(member), "__get__")
     }
     is_field = getattr(cls, "__dataclass_fields__", {}).__contains__
+    settled = {node.name for node in found.node.body if isinstance(node, ast.ClassDef)}
     for node in found.node.body:
         match node:
-            case ast.FunctionDef(name=key) if key in methods:
+            case ast.FunctionDef(name=key) | ast.AsyncFunctionDef(name=key) if key in methods:
                 if _makes(node, methods[key].__code__):
+                    settled.add(key)
                     found.freeze_defaults(node, methods[key])
             case ast.Assign([ast.Name(key)], value) | ast.AnnAssign(ast.Name(key), _, value):
+                settled.add(key)
                 made_here = key in methods or (is_field(key) and isinstance(value, ast.Call))
                 if value and key in members and not made_here:
                     node.value = found.freeze(value, members[key], key)
-    body = next(c for c in nested(found.compiled(found.name)) if c.co_name == found.name)
     found.attributes = {
         key: member
         for key, member in members.items()
-        if key not in body.co_names and not key.startswith("_")
+        if key not in settled and (not key.startswith("_") or _is_users_function(member))
     }
+
+
+def _is_users_function(member: Any) -> bool:
+    """Not one that a decorator such as `dataclass` has made."""
+    filename = member.__code__.co_filename if isinstance(member, FunctionType) else ""
+    return bool(linecache.getlines(filename)) and not is_installed(filename)
 
 
 @lru_cache(maxsize=64)

@@ -16,11 +16,18 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from diel_ipy.errors import WorkflowError
-from diel_ipy.serialise.cells import compile_cell, free_names, nested, submodules_used
+from diel_ipy.serialise.cells import (
+    compile_cell,
+    free_names,
+    nested,
+    submodules_used,
+    variables_reached,
+)
 from diel_ipy.serialise.origins import is_installed
 from diel_ipy.workflow import side_files
 from diel_ipy.workflow.saving import data
 from diel_ipy.workflow.saving.definitions import Def, Definition, definition_of, used_at_once
+from diel_ipy.workflow.saving.sharing import holds_any, is_changeable, repeats_a_part, shared_among
 
 _NOBODY = object()
 
@@ -45,6 +52,8 @@ class Script:
         """The one value that each name may be given."""
         self._bound: set[str] = set()
         self._set_by_cell: set[str] = set()
+        self._shared: dict[int, Any] = {}
+        self._unfinished: set[int] = set()
         self._first_names: dict[int, str] = {}
         self._copied: str | None = None
         """A user's Python module whose definitions are copied, though they could be imported."""
@@ -53,6 +62,7 @@ class Script:
         """`settings` are the variables that the `.cfg` file names."""
         if not taken and not settings:
             return source
+        self._find_shared({**taken, **settings})
         code, tree = compile_cell(source, "<saved>"), ast.parse(source)
         self._owners.update(
             {name: _NOBODY for name in free_names(code) if name not in self._owners}
@@ -72,6 +82,7 @@ class Script:
 
     def of_function(self, function: Any, settings: Mapping[str, Any]) -> tuple[str, str]:
         """Return the text, and the name of a `def` in it that takes what `function` takes."""
+        self._find_shared({**settings, "": function})
         inner = inspect.unwrap(function)
         if isinstance(inner, FunctionType) and not is_installed(inner.__code__.co_filename):
             self._copied = inner.__module__
@@ -83,6 +94,9 @@ class Script:
             symbol = self._forwarder(function)
         self._add_values({}, settings)
         return self._text(), symbol
+
+    def _find_shared(self, values: dict[str, Any]) -> None:
+        self._shared = shared_among(value for _, value in variables_reached(values))
 
     def _add_values(self, taken: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         for name, value in {**taken, **settings}.items():
@@ -144,7 +158,9 @@ class Script:
         if found:
             return self._definition(name, found)
         needs: list[str] = []
+        self._unfinished.add(id(value))
         text = self._expression(value, name, needs, whole=True)
+        self._unfinished.discard(id(value))
         return _Statement(f"{name} = {text}", tuple(needs))
 
     def _definition(self, name: str, found: Definition) -> _Statement:
@@ -181,18 +197,27 @@ class Script:
         def spelled(part: Any) -> str:
             return self._expression(part, label, needs, depth=depth + 1)
 
-        def code_named(part: Any) -> str | None:
-            own = not self._is_imported(part) and definition_of(part)
-            return named(_label(part, label), part) if own else None
+        def named_apart(part: Any) -> str | None:
+            """Return the name of a part of a pickle that has to be made by itself."""
+            if part is not value and id(part) in self._unfinished and is_changeable(part):
+                raise WorkflowError(
+                    f"module {self._module!r} uses {label!r} and {self._first_names[id(part)]!r},"
+                    " which hold each other, and cannot be saved apart.\nUse one of them alone."
+                )
+            own = callable(part) and not self._is_imported(part) and definition_of(part)
+            shared = part is not value and id(part) in self._shared
+            return named(_label(part, label), part) if own or shared else None
 
         kind: Any = type(value)
         if not whole and (
             isinstance(value, ModuleType | type | FunctionType)
             or self._is_imported(value)
+            or id(value) in self._shared
             or (kind in (list, dict, set) and id(value) in self._first_names)
         ):
             return named(_label(value, label), value)
-        if data.is_literal(value):
+        plain = not repeats_a_part(value, self._shared)
+        if plain and data.is_literal(value) and not holds_any(value, self._shared):
             return pprint.pformat(value, width=90, compact=True, sort_dicts=False).join(
                 "()" if kind in (str, bytes) and len(repr(value)) > 90 else ("", "")
             )
@@ -206,13 +231,13 @@ class Script:
             maker = "array" if data.is_array(value) else numbers[1]
             dtype = f", {numbers[1]!r}" * (maker == "array")
             return f"{named('np', numpy)}.{maker}({numbers[0]!r}{dtype})"
-        if kind in (list, tuple, set, dict) and 0 < len(value) <= 20 and depth < 3:
+        if plain and kind in (list, tuple, set, dict) and 0 < len(value) <= 20 and depth < 3:
             if kind is dict:
                 return f"{{{', '.join(f'{spelled(k)}: {spelled(v)}' for k, v in value.items())}}}"
             items = list(map(spelled, value))
             inside = ", ".join(sorted(items) if kind is set else items)
             return {list: f"[{inside}]", set: f"{{{inside}}}", tuple: f"({inside},)"}[kind]
-        file = data.add_file(self._files, label, *dump(value, label, self._module, code_named))
+        file = data.add_file(self._files, label, *dump(value, label, self._module, named_apart))
         return f"{named('stored', side_files.stored)}({file!r}, globals())"
 
     def _is_imported(self, value: Any) -> bool:
