@@ -15,6 +15,7 @@ from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import LaunchKey, Place, Position
 from diel_ipy.records.launches import launch_label
 from diel_ipy.records.mirror import Mirror
+from diel_ipy.serialise.origins import is_installed
 
 _FATAL = set(range(1, 14)) | {signal.SIGTERM, signal.SIGXCPU, signal.SIGSYS}
 """Any other status above 128 is more likely one of MPI's error codes than a signal."""
@@ -47,13 +48,12 @@ def note_stuck(mirror: Mirror, stuck: m.Stuck, folder: Path, pilots: Sequence[tr
     for _, _, world_rank in here:
         with contextlib.suppress(OSError):
             os.kill(pilots[world_rank].pid, traces.DUMP_SIGNAL)
-    deadline = time.monotonic() + 0.1
+    deadline = time.monotonic() + 0.15
     for key, rank, world_rank in here:
-        while not traces.dumped_stack(folder, world_rank) and time.monotonic() < deadline:
+        while not _users_stack(folder, world_rank) and time.monotonic() < deadline:
             time.sleep(0.002)
-        time.sleep(0.002)  # it is written a line at a time
         seen = _last_seen(mirror, key, rank)
-        stack = traces.dumped_stack(folder, world_rank) or seen.stack
+        stack = _users_stack(folder, world_rank) or seen.stack
         mirror.apply(m.Stopped(Position(key, rank, stack, seen.wait)))
     names = [launch_label(mirror.plan, key, rank) for key, rank, _ in stuck.ranks]
     return f"{', '.join(names[:4])}{' and others' * (len(names) > 4)} did not stop in time"
@@ -83,6 +83,12 @@ def ending(status: int) -> str:
         return f"ended its process with status {status}"
     number = signal.Signals(status - 128)
     return f"was killed by signal {number.value}, {number.name} ({signal.strsignal(number)})"
+
+
+def _users_stack(folder: Path, world_rank: int) -> tuple[Place, ...]:
+    """Return the dumped stack once it has a frame of the user's: it is written line by line."""
+    stack = traces.dumped_stack(folder, world_rank)
+    return () if all(is_installed(place.filename) for place in stack) else stack
 
 
 def _last_seen(mirror: Mirror, key: LaunchKey, rank: int) -> Position:

@@ -50,6 +50,10 @@ def dumped_stack(folder: Path, rank: int) -> tuple[Place, ...]:
         text = trace(folder, rank, "stack").read_text(errors="replace")
     except OSError:
         return ()
-    frames = _FRAME.findall(text.rpartition("Stack (most recent call first)")[2])
+    # Any thread may get the signal, so all write theirs. The user's code is under `call_user`.
+    stacks = text.split("(most recent call first)")
+    frames = _FRAME.findall(
+        next((one for one in stacks[::-1] if " in call_user" in one), stacks[-1])
+    )
     users = takewhile(lambda frame: frame[2] not in ("call_user", "serve"), frames)
     return tuple(Place(file, int(line), function, "") for file, line, function in users)[::-1]

@@ -43,7 +43,7 @@ class WorkerLoop:
         self.surroundings = Surroundings(site.folder)
         self._stack_file = trace(site.folder, site.rank, "stack").open("w")
         faulthandler.enable(self._stack_file, all_threads=False)
-        faulthandler.register(DUMP_SIGNAL, self._stack_file, all_threads=False)
+        faulthandler.register(DUMP_SIGNAL, self._stack_file, all_threads=True)
         world.install()
         sys.setswitchinterval(0.0002)  # the side thread needs the GIL briefly, but often
         self.side = SideThread(self)
