@@ -85,6 +85,9 @@ class Notebook:
 
     def finish(self, cell):
         expect(cell.locator(".jp-InputPrompt")).to_contain_text(re.compile(r"\d"))
+        # JupyterLab fills in a stream's text on a later animation frame.
+        streams = cell.locator(".jp-RenderedText[data-mime-type$='stdout']")
+        expect(streams.filter(has_not_text=re.compile(r"\S"))).to_have_count(0)
         return cell
 
     def run(self, source):
