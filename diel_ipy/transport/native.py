@@ -3,7 +3,6 @@
 from mpi4py import MPI
 
 NativeRequest = MPI.Request
-NativeMessage = MPI.Message
 NativeWin = MPI.Win
 NativeFile = MPI.File
 NativeOp = MPI.Op
