@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
 
+from diel_ipy.engine.arrays.calls import ArrayCalls
 from diel_ipy.engine.datasets import Datasets
 from diel_ipy.engine.fields import Field
 from diel_ipy.engine.seat import Seat
@@ -39,7 +40,7 @@ _ON_ARRAYS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimu
 _SCOPES = ("module", "group", "all")
 
 
-class Diel(Datasets):
+class Diel(ArrayCalls, Datasets):
     """`rank`, `size`, `module`, `group`, `member` and `iteration` say who this rank is."""
 
     def __init__(self, seat: Seat, comm: Intracomm) -> None:
@@ -47,6 +48,7 @@ class Diel(Datasets):
         self.rank, self.size, self.module = seat.rank, seat.size, seat.module
         self.group = seat.plan.groups[seat.key.group].name
         self.member, self.iteration = seat.key.member, seat.key.iteration
+        self.is_dynamic = False
         self.settings: dict[str, Any] = {}
         self.args: list[Any] = []
         self.comm = comm

@@ -57,7 +57,7 @@ class Launch:
         self._seat = Seat(
             *(order.key, module, rank, len(order.ring), plan, options, order.bindings),
             *(serialiser, self.ledger, self.counters, worker.uplink, wire),
-            self._group.modules[module].declared,
+            *(self._group.modules[module].declared, worker, order.ring),
         )
         self._frames: list[FrameType] = []
 

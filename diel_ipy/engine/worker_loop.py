@@ -5,7 +5,8 @@ from __future__ import annotations
 import faulthandler
 import gc
 import sys
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import psutil
 from mpi4py import MPI
@@ -38,6 +39,12 @@ class WorkerLoop:
     def __init__(self, site: Site) -> None:
         self.site, self.uplink = site, Uplink(site)
         self.runs: dict[int, KnownRun] = {}
+        self.services: dict[type, Callable[[Any], None]] = {}
+        """What the side thread does with each further kind of message. None may block."""
+        self.chores: list[Callable[[], bool]] = []
+        """The side thread calls these each round, and again soon while one returns True."""
+        self.forgetters: list[Callable[[int], None]] = []
+        """Called with the number of each run that is over."""
         self.outputs = Outputs(site, self.uplink)
         self.interrupter = Interrupter()
         self.surroundings = Surroundings(site.folder)
@@ -67,6 +74,8 @@ class WorkerLoop:
 
     def _forget(self, run: int) -> None:
         del self.runs[run]
+        for forget in self.forgetters:
+            forget(run)
         if self.surroundings.run == run:
             self.surroundings.leave()
             self.interrupter.install()

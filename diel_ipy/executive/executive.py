@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from diel_ipy.errors import counted
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.deadlock import Waits
-from diel_ipy.executive.facts import Address, Deadlock, Position
+from diel_ipy.executive.facts import Address, Deadlock, Pilot, Position
 from diel_ipy.executive.run_state import RunState
 from diel_ipy.executive.scheduler import Scheduler
 
@@ -19,8 +19,9 @@ PATIENCE = 1.0
 
 
 class Executive:
-    def __init__(self, workers: Sequence[Address]) -> None:
-        self._scheduler = Scheduler(workers)
+    def __init__(self, pilots: Mapping[Address, Pilot] | list[Address]) -> None:
+        self._pilots = pilots if isinstance(pilots, dict) else dict.fromkeys(pilots, Pilot())
+        self._scheduler = Scheduler(list(pilots))
         self._slots: set[int] = set()
         self._out: list[m.Instruction] = []
         self.runs: dict[int, RunState] = {}
@@ -35,6 +36,7 @@ class Executive:
             if not self.runs:
                 self._next_survey = now + TICK
             self.runs[event.run] = RunState(event, self._scheduler, self._slots, self._out)
+            self._out.append((None, m.Pilots(event.run, self._pilots)))
             self.runs[event.run].glances.sample(now)
             self._advance(now)
         elif (run := self.runs.get(m.run_of(event))) is not None:
@@ -86,6 +88,8 @@ class Executive:
             case m.FilterTuples():
                 run.glances.filter(event.text)
                 self._glance(run, now)
+            case m.Deliver():
+                self._out.append((event.worker, event.message))
             case m.Cancel():
                 run.end(now)
                 self._advance(now)
@@ -111,8 +115,6 @@ class Executive:
             case m.Withdraw():
                 if run.space.withdraw(worker, event.ticket):
                     self._out.append((worker, m.Reply(event.ticket, [])))
-            case m.Output():
-                self._out.append((None, event))
             case m.Promise():
                 run.steering.promise(worker, event)
             case m.Holding():
@@ -123,6 +125,8 @@ class Executive:
                 run.steering.captured(worker, event)
             case m.Arrive() | m.Offered() | m.Report():
                 self._about_ring(run, worker, event)
+            case _ if type(event) in m.FOR_KERNEL:
+                self._out.append((None, event))
 
     def _about_ring(
         self, run: RunState, worker: Address, event: m.Arrive | m.Offered | m.Report

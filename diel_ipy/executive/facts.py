@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from diel_ipy.serialise import Packed
@@ -24,6 +25,21 @@ class LaunchKey(NamedTuple):
 
 Rank = tuple[LaunchKey, int]
 """One rank of one launch."""
+
+
+class Pilot(NamedTuple):
+    """What a rank reports of itself when it starts."""
+
+    host: str = ""
+    pid: int = 0
+    cores: int = 1
+    """Those of its host that the site may use; and so for `memory`, in bytes."""
+    memory: int = 0
+    mpi: str = ""
+    ends_at: float = math.inf
+    """When its allocation is over, by the clock."""
+    details: dict[str, Any] = {}  # noqa: RUF012
+    """What the machine view draws."""
 
 
 class Binding(NamedTuple):

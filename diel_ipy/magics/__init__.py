@@ -8,7 +8,7 @@ from typing import Any
 from diel_ipy import views
 from diel_ipy.arguments import Commands, HelpShown
 from diel_ipy.errors import WorkflowError
-from diel_ipy.magics import declaring, files, running, watching
+from diel_ipy.magics import clustering, declaring, files, history, running, watching
 from diel_ipy.magics.notebook import Call, Notebook
 from diel_ipy.magics.words import Scope, split
 from diel_ipy.serialise.cells import cell_label
@@ -21,7 +21,7 @@ def load(shell: Any) -> None:
 
     notebook = shell.diel_notebook = Notebook(shell)
     commands = Commands("%diel")
-    for family in (declaring, running, files, watching):
+    for family in (declaring, clustering, running, files, watching, history):
         family.add_commands(commands)
 
     def diel(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:

@@ -1,11 +1,11 @@
-"""The magics for the cluster and its runs: start, stop, status, doctor and run."""
+"""The magic that runs a workflow, or one cell."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from diel_ipy.arguments import Commands, Parser
-from diel_ipy.errors import ClusterError, WorkflowError
+from diel_ipy.errors import WorkflowError
 from diel_ipy.magics.declaring import add_module_options, declare_module
 from diel_ipy.magics.notebook import Call
 
@@ -21,14 +21,6 @@ CELL = "cell"
 
 
 def add_commands(commands: Commands) -> None:
-    add = commands.add("start", start).add_argument
-    add("--workers", metavar="N", help="fix the size; without this, it grows as runs need")
-    add("--gpus", metavar="N", help="how many GPUs there are to hand out")
-    add("--launcher", choices=["local"], help="where the engines run")
-    add("--mpi", choices=["mpich"], help="which MPI they use")
-    commands.add("stop", stop)
-    commands.add("status", status)
-    commands.add("doctor", doctor)
     parser = commands.add("run", run)
     add_run_options(parser)
     parser.add_argument("--background", action="store_true", help="return at once")
@@ -59,51 +51,6 @@ def run_options(given: Namespace, scope: Scope) -> RunOptions:
         "tuple_memory": scope.bytes(given.tuple_memory),
         "quiet": given.quiet,
     }
-
-
-def start(call: Call) -> None:
-    """Start the notebook's cluster, or change its size."""
-    from diel_ipy.cluster import Cluster
-
-    notebook, given, scope = call.notebook, call.arguments, call.scope
-    wanted = Cluster(scope.optional(given.workers), gpus=scope.optional(given.gpus))
-    present = notebook.cluster
-    if wanted.fixed not in (None, present.workers):
-        if present.status().runs:
-            raise ClusterError(
-                "the cluster is busy, so its size cannot change now."
-                "\nWait for its runs, or end them with %diel cancel or %diel stop."
-            )
-        notebook.replace_cluster(wanted)
-    cluster = notebook.cluster
-    cluster.fixed = wanted.fixed or cluster.fixed
-    cluster.gpus = cluster.gpus if wanted.gpus is None else wanted.gpus
-    try:
-        print(cluster.start().status())
-    except BaseException:
-        notebook.replace_cluster(None)
-        raise
-
-
-def stop(call: Call) -> None:
-    """Cancel all runs, and end the cluster's processes."""
-    call.notebook.replace_cluster(None)
-
-
-def status(call: Call) -> None:
-    """Say how the cluster stands, and what is declared."""
-    print(call.notebook.cluster.status())
-    flow = call.notebook.flow
-    for kind in ("modules", "groups", "boundaries"):
-        if declared := getattr(flow, kind):
-            print(f"{kind}: {', '.join(declared)}")
-
-
-def doctor(call: Call) -> None:
-    """Check MPI, the launcher, widgets and limits, and say how to mend what is wrong."""
-    from diel_ipy.cluster.doctor import examine
-
-    examine()
 
 
 def run(call: Call) -> Run:

@@ -11,7 +11,16 @@ from typing import Any
 
 from diel_ipy.errors import DielError, counted
 from diel_ipy.executive import messages as m
-from diel_ipy.executive.facts import Activity, Deadlock, Dials, LaunchKey, Position, Unreceived
+from diel_ipy.executive.facts import (
+    Activity,
+    Address,
+    Deadlock,
+    Dials,
+    LaunchKey,
+    Pilot,
+    Position,
+    Unreceived,
+)
 from diel_ipy.records.explanations import Explainer
 from diel_ipy.records.frames import FieldFrame
 from diel_ipy.records.launches import Decision, RingRecord, launch_label, module_of
@@ -44,6 +53,7 @@ class Mirror:
         self.error: DielError | None = None
         self.began, self.seconds = time.time(), 0.0
         self.rings: dict[LaunchKey, RingRecord] = {}
+        self.pilots: dict[Address, Pilot] = {}
         self.live: set[LaunchKey] = set()
         self.done = 0
         self.results: dict[LaunchKey, tuple[Packed | None, ...]] = {}
@@ -200,6 +210,10 @@ class Mirror:
             case m.RunOver():
                 self.tuples = event.tuples
                 self.end()
+            case m.Pilots():
+                self.pilots = {**self.pilots, **event.pilots}
+            case _:
+                self.observed.hear(event)
 
     def _once(self, value: Any) -> Any:
         """Return the one copy of a value that many launches have."""

@@ -66,6 +66,9 @@ class Observations:
         self.sizes: list[tuple[float, int]] = []
         """How many tuples there were, and when."""
 
+    def hear(self, event: m.Message) -> None:
+        """Take an event that matters to the views alone."""
+
     def frame(self, frame: FieldFrame) -> None:
         if frame.name in self.reels or len(self.reels) < REELS:
             self.reels.setdefault(frame.name, Reel()).add(frame)

@@ -37,7 +37,25 @@ class Watched(PointToPoint, Collectives):
         self._ledger, self._book = ledger, book
         self._gate = Gate(ledger, shadow, range(len(book.ranks)))
         self._children: Counter[tuple[int, ...]] = Counter()
+        self._levels: tuple[Any, ...] = ()
         ledger.at_close[self._release] = None
+
+    @property
+    def node(self) -> Any:
+        """The ranks on this host. The first use of this or `leaders` is collective."""
+        return self._two_levels()[0]
+
+    @property
+    def leaders(self) -> Any:
+        """The first rank of each host; `MPI.COMM_NULL` on the others."""
+        return self._two_levels()[1]
+
+    def _two_levels(self) -> tuple[Any, ...]:
+        if not self._levels:
+            me: Any = self
+            node = me.Split_type(MPI.COMM_TYPE_SHARED, me.rank)
+            self._levels = node, me.Split(MPI.UNDEFINED if node.rank else 0, me.rank)
+        return self._levels
 
     def _release(self) -> None:
         self._gate.dissolve()

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from diel_ipy.errors import WorkflowError, nearest
-from diel_ipy.workflow.declarations import Who
+from diel_ipy.workflow.who import Who
 
 _NAME = r"\w[\w-]*"
 _WHO = re.compile(rf"({_NAME})(?:\[(\d+)\])?")

@@ -4,20 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-
-class Who(NamedTuple):
-    """A whole module, written "solid", or one of its ranks, written "solid[1]"."""
-
-    module: str
-    rank: int | None = None
-
-    def __str__(self) -> str:
-        return self.module if self.rank is None else f"{self.module}[{self.rank}]"
-
-    def covers(self, other: Who) -> bool:
-        return self.module == other.module and self.rank in (None, other.rank)
+from diel_ipy.workflow.elasticity import Elasticity, Needs
+from diel_ipy.workflow.who import Who as Who
 
 
 @dataclass(frozen=True)
@@ -46,6 +36,26 @@ class Module:
     filename: str = field(default="", compare=False)
     """What tracebacks call `source`: a file's path, or a label such as "<cell 4>"."""
     first_line: int = field(default=1, compare=False)
+    elasticity: Elasticity | None = None
+    """If it can resize. `size` is then its MIN."""
+    needs: Needs = field(default_factory=Needs)
+    files: tuple[str, ...] = ()
+    """Files, folders or patterns to bring to each host that cannot see them."""
+    returns: tuple[str, ...] = ()
+    """Those to bring back."""
+    mpiexec: bool = False
+    """Whether `command` is an MPI program, to be started once, by an mpiexec of its own."""
+    checkpoint: str | None = None
+    every: int | None = None
+    resume: bool = False
+
+    @property
+    def smallest(self) -> int:
+        return self.elasticity.smallest if self.elasticity else self.size
+
+    @property
+    def largest(self) -> int:
+        return self.elasticity.largest if self.elasticity else self.size
 
     @property
     def numbered_source(self) -> str:

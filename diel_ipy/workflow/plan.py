@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from diel_ipy.errors import counted
 from diel_ipy.workflow.declarations import Boundary, Who
+from diel_ipy.workflow.elasticity import Elasticity, Needs
 from diel_ipy.workflow.order import ancestors, widest
 
 
@@ -20,11 +21,19 @@ class PlannedGroup(NamedTuple):
     after: tuple[int, ...]
     """The numbers of the groups that must have ended first."""
     gpus: int
+    elastic: tuple[Elasticity | None, ...] = ()
+    """For each module, if any of them can resize. Their `sizes` are then the smallest allowed."""
+    needs: Needs = Needs()
 
     @property
     def width(self) -> int:
         """The workers that one member holds."""
         return max(self.sizes)
+
+    @property
+    def widest(self) -> int:
+        """The most workers that one member can use."""
+        return max([*self.sizes, *(one.largest for one in self.elastic if one)])
 
     @property
     def launches(self) -> int:
@@ -66,7 +75,7 @@ class Plan:
     @cached_property
     def workers(self) -> int:
         """How many workers it takes to run as much at once as the workflow allows."""
-        return self.width([group.width * group.members for group in self.groups])
+        return self.width([group.widest * group.members for group in self.groups])
 
     @property
     def least_workers(self) -> int:

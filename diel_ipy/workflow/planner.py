@@ -10,6 +10,7 @@ from itertools import combinations_with_replacement
 from diel_ipy.errors import WorkflowError
 from diel_ipy.workflow import checks
 from diel_ipy.workflow.declarations import Boundary, Group, Module, Who
+from diel_ipy.workflow.elasticity import Needs
 from diel_ipy.workflow.order import in_order
 from diel_ipy.workflow.plan import Plan, PlannedBoundary, PlannedGroup, Route
 from diel_ipy.workflow.points import any_overlap, points_by_rank
@@ -110,14 +111,17 @@ class _Graph:
 
 def _plan_group(graph: _Graph, group: Group, number: Mapping[str, int]) -> PlannedGroup:
     modules = [graph.module_of(group, name) for name in group.modules]
+    elastic = tuple(module.elasticity for module in modules)
     return PlannedGroup(
         group.name,
         group.modules,
-        tuple(module.size for module in modules),
+        tuple(module.smallest for module in modules),
         group.iterations,
         group.members,
         tuple(sorted({number[name] for name in graph.before(group)})),
         max(module.gpus for module in modules),
+        elastic if any(elastic) else (),
+        Needs.of_all([module.needs for module in modules], f"group {group.name!r}"),
     )
 
 

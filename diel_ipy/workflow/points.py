@@ -15,14 +15,20 @@ def points_by_rank(boundary: Boundary, modules: Mapping[str, Module]) -> dict[Wh
     context = f"boundary {boundary.name!r} names"
     movers = [who for move in boundary.movement for who in move]
     for who in (*map(Who, boundary.modules), *boundary.points, *movers):
-        size = modules[checks.known(who.module, modules, context, "a module")].size
+        module = modules[checks.known(who.module, modules, context, "a module")]
+        if who.rank is not None and module.elasticity:
+            raise WorkflowError(
+                f"{context} {who}, but the ranks of {who.module!r} come and go as it resizes."
+                " Name the whole module."
+            )
+        size = module.size
         if who.rank is not None and who.rank >= size:
             raise WorkflowError(
                 f"{context} {who}, but {who.module!r} has only {counted(size, 'rank')}."
             )
     points: dict[Who, range] = {}
     for who, span in boundary.points.items():
-        size = modules[who.module].size
+        size = modules[who.module].smallest
         for rank in range(size) if who.rank is None else [who.rank]:
             one = Who(who.module, rank)
             if one in points:

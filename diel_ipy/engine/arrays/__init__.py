@@ -1,0 +1,1 @@
+"""Distributed arrays, and their transfers between modules."""

@@ -1,0 +1,1 @@
+"""About arrays on their way between modules."""

@@ -1,0 +1,1 @@
+"""About the calls that are recorded for teaching."""

@@ -1,0 +1,1 @@
+"""About files on their way to and from hosts."""
