@@ -16,8 +16,9 @@ from typing import Any, TypeVar
 import psutil
 
 from diel_ipy.cluster import launcher
+from diel_ipy.cluster.setup import Setup
 from diel_ipy.engine.serve import serve
-from diel_ipy.engine.traces import Pilot, trace
+from diel_ipy.engine.traces import DUMP_SIGNAL, Pilot, trace
 from diel_ipy.errors import ClusterError
 from diel_ipy.transport.control import ControlSocket
 
@@ -37,13 +38,32 @@ class EndedEarly(ClusterError):
 
 
 class Engines:
-    """Making one starts `workers` and an executive, and returns when they are ready."""
+    """Making one starts `workers` and a rank 0, and returns when they are ready."""
 
-    def __init__(self, workers: int, abandoned: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        setup: Any,
+        workers: Any,
+        site: str = SITE,
+        entry: Callable[..., None] | None = None,
+        abandoned: Callable[[], bool] = lambda: False,
+        on_state: Callable[[str, str], None] = lambda state, detail: None,
+    ) -> None:
         import ipyparallel.cluster.launcher  # noqa: F401  (slow, so before there is a folder to leak)
 
+        if isinstance(setup, int):
+            setup, workers, abandoned = Setup(), setup, workers
         launcher.find_mpiexec()
+        self.setup, self.site = setup, site
         self.workers, self._abandoned = workers, abandoned
+        self.ends_at = setup.walltime and time.time() + setup.walltime
+        facts = {
+            "ends_at": self.ends_at,
+            "bind": setup.bind,
+            "remote": False,
+            "address": "127.0.0.1",
+        }
+        on_state("starting", "")
         self.environment = dict(os.environ)
         self.control, invitation = ControlSocket.listen()
         self.folder = Path(tempfile.mkdtemp(prefix="diel-"))
@@ -56,11 +76,13 @@ class Engines:
             with contextlib.closing(launcher.connect(connection_file)) as client:
                 for count in range(workers + 1):
                     self._await(lambda: len(client.ids) > count, "the engines")  # noqa: B023
-                applied = client[:].apply_async(serve, SITE, self.folder, invitation, workers + 1)
+                given = (self.folder, invitation, workers + 1)
+                call = (entry, *given, facts) if entry else (serve, SITE, *given)
+                applied = client[:].apply_async(*call)
                 ready = self._await(lambda: list(self.control.receive()) or applied.ready(), "MPI")
                 if ready is True:
                     raise ClusterError(f"the engines could not start: {applied.exception()}")
-            self.pilots = [Pilot(*pilot) for pilot in ready]
+            self.pilots: list[Any] = ready if entry else [Pilot(*pilot) for pilot in ready]
         except BaseException:
             self.kill()
             raise
@@ -76,6 +98,15 @@ class Engines:
             return None
         first = min(exits, key=lambda path: path.stat().st_mtime_ns)
         return int(first.stem.removeprefix("rank-") or 0), int(first.read_text())
+
+    def dump_stacks(self, ranks: list[int]) -> None:
+        """Make these ranks write their stacks, which then appear in `folder`."""
+        for rank in ranks:
+            with contextlib.suppress(OSError):
+                os.kill(self.pilots[rank].pid, DUMP_SIGNAL)
+
+    def fetch_traces(self) -> None:
+        """Bring the ranks' traces in `folder` up to date. Local ranks write theirs there."""
 
     def kill(self) -> None:
         guards = [one.process for one in self._launchers if one.process]
