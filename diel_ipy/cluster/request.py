@@ -17,7 +17,7 @@ from diel_ipy.executive.messages import Submit
 from diel_ipy.records.mirror import Mirror
 from diel_ipy.records.storable import arrange_recording, new_data_folder
 from diel_ipy.serialise import Serialiser
-from diel_ipy.workflow import Workflow, checks
+from diel_ipy.workflow import Workflow, checkpointing, checks
 from diel_ipy.workflow.job import Options, for_one_run, make_job, writers_of
 from diel_ipy.workflow.plan import Plan
 
@@ -38,6 +38,14 @@ class RunOptions(TypedDict, total=False):
     """Make every send wait for its receiver, as MPI may."""
     tuple_memory: int | None
     """The bytes that the tuple space may hold; by default a quarter of the memory."""
+    checkpoint: str | os.PathLike[str] | None
+    """Save what each Python module carries. If several are declared, it gains their names."""
+    every: int | None
+    """The steps from one checkpoint to the next."""
+    resume: bool
+    """Go on from the checkpoints that there are."""
+    record_calls: bool
+    """Keep the ranks' MPI calls, for the traffic view to step through."""
     quiet: bool
     """Show no views and no progress, only what the modules print."""
 
@@ -49,8 +57,13 @@ class Request(NamedTuple):
     timeout: float | None
 
 
-def prepare(flow: Workflow, given: RunOptions, workers: int | None, gpus: int | None) -> Request:
-    """`workers` is the cluster's size if that is fixed, and `gpus` its declared GPUs."""
+def prepare(
+    flow: Workflow, given: RunOptions, workers: int | None, gpus: int | None, remote: bool = False
+) -> Request:
+    """`workers` is the cluster's size if that is fixed, and `gpus` its declared GPUs.
+
+    `remote` says that some of its hosts may not see the caller's folders.
+    """
     if not isinstance(flow, Workflow):
         raise WorkflowError(f"only a Workflow can be run, not a {type(flow).__name__}.")
     for name in given.keys() - RunOptions.__annotations__.keys():
@@ -62,6 +75,7 @@ def prepare(flow: Workflow, given: RunOptions, workers: int | None, gpus: int | 
         raise WorkflowError(f"the time-out must be a number of seconds above 0, not {timeout!r}.")
     plan = flow.plan(given.get("only", ()))
     fixed = for_one_run(flow, plan, given.get("settings"))
+    fixed.modules.update(checkpointing.for_this_run(fixed.modules, flow.modules, given))
     if workers is not None:
         check_fit(plan, workers)
     options = Options(
@@ -77,7 +91,12 @@ def prepare(flow: Workflow, given: RunOptions, workers: int | None, gpus: int | 
         gpus=_gpus(plan, gpus if flow.gpus is None else flow.gpus),
         data_folder=new_data_folder(),
         writers=writers_of(fixed),
+        record_calls=bool(given.get("record_calls")),
     )
+    if remote:
+        from diel_ipy.cluster import staging
+
+        options = options._replace(staged=staging.manifest(fixed, options))
     serialiser, number = Serialiser(), next(_numbers)
     job = make_job(fixed, plan, options, serialiser)
     tuples = [_stored(fields, serialiser) for fields in given.get("tuples", ())]

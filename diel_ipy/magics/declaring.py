@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
 from typing import Any
 
 from diel_ipy.arguments import Commands, Parser
 from diel_ipy.errors import WorkflowError
 from diel_ipy.magics.notebook import Call
-from diel_ipy.magics.words import parts, unquoted
+from diel_ipy.magics.words import Scope, parts, unquoted
 from diel_ipy.workflow import Workflow, checks
+
+MODULE_OPTIONS = (
+    *("size", "splitdir", "parallel", "template", "threads", "gpus"),
+    *("advice", "needs", "files", "returns"),
+)
+"""Those that `add_module_options` adds."""
 
 
 def add_commands(commands: Commands) -> None:
     parser = commands.add("module", module)
     parser.add_argument("name", metavar="NAME")
     add_module_options(parser)
+    add_checkpoint_options(parser)
     add = parser.add_argument
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting")
     add("--command", metavar='"PROGRAM ARGUMENTS"', help="run a program on each rank")
+    add("--mpiexec", action="store_true", help="the program uses MPI: start it once, by mpiexec")
     add("--stdin", metavar="FILE", help="the program's standard input")
     add("--function", metavar="$NAME", help="call a function of the notebook")
     add("--library", metavar="FILE", help="call a function in a compiled shared library")
@@ -52,28 +61,54 @@ def add_commands(commands: Commands) -> None:
 def add_module_options(parser: Parser) -> None:
     """Add the options that a declared module and a cell that runs at once both have."""
     add = parser.add_argument
-    add("--size", metavar="N", help="the number of ranks")
+    add("--size", metavar="N|MIN:MAX", help="the number of ranks, or the range that it resizes in")
     add("--splitdir", metavar="NAME", help="work in the folder NAME-<rank>")
     add("--parallel", action="store_true", help="all ranks work in NAME-0")
     add("--template", metavar="FOLDER", help="copy this into the splitdir")
     add("--threads", metavar="N", help="BLAS and OpenMP threads for each rank")
     add("--gpus", metavar="N", help="GPUs for each launch")
+    for option, metavar, meaning in (
+        ("--advice", "KEY=VALUE", "for resizing, such as even=True or sweet_spot=4"),
+        ("--needs", "KEY=VALUE", "of its workers, such as site=hpc or memory=2GB"),
+        ("--files", "PATH", "files, folders or patterns to bring to other hosts"),
+        ("--returns", "PATH", "those to bring back"),
+    ):
+        add(option, nargs="+", action="extend", default=[], metavar=metavar, help=meaning)
+
+
+def add_checkpoint_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--checkpoint", metavar="FILE", help="save what diel.steps() carries to this HDF5 file")
+    add("--every", metavar="N", help="the steps between checkpoints; by default 100")
+    add("--resume", action="store_true", help="go on from the checkpoint, if there is one yet")
+
+
+def checkpoint_options(given: Namespace, scope: Scope) -> Any:
+    file, every = scope.text(given.checkpoint), scope.optional(given.every)
+    return {"checkpoint": file, "every": every, "resume": given.resume}
 
 
 def declare_module(call: Call, flow: Workflow, name: str, **more: Any) -> None:
     given, scope = call.arguments, call.scope
     sizes = [scope.value(part) for part in parts(given.size or "1", ":")]
+    needs = scope.settings(given.needs)
+    if isinstance(needs.get("memory"), str):
+        needs["memory"] = scope.bytes(needs["memory"])
     flow.module(
         name,
         source=call.cell,
         filename=call.cell_name,
         first_line=2,  # below the magic's own line
-        size=sizes[0] if len(sizes) == 1 else sizes,  # type: ignore[arg-type]
+        size=sizes[0] if len(sizes) == 1 else sizes,
         splitdir=scope.text(given.splitdir),
         parallel=given.parallel,
         template=scope.text(given.template),
         threads=scope.optional(given.threads),
         gpus=scope.value(given.gpus or "0"),
+        advice=scope.settings(given.advice),
+        needs=needs,
+        files=scope.texts(given.files),
+        returns=scope.texts(given.returns),
         **more,
     )
 
@@ -103,6 +138,8 @@ def module(call: Call) -> None:
         args=[scope.value(word) for word in given.args],
         inputs=scope.texts(given.inputs),
         outputs=scope.texts(given.outputs),
+        mpiexec=given.mpiexec,
+        **checkpoint_options(given, scope),
     )
 
 

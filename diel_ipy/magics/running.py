@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from diel_ipy.arguments import Commands, Parser
 from diel_ipy.errors import WorkflowError
-from diel_ipy.magics.declaring import add_module_options, declare_module
+from diel_ipy.magics import declaring
 from diel_ipy.magics.notebook import Call
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def add_commands(commands: Commands) -> None:
     parser = commands.add("run", run)
     add_run_options(parser)
     parser.add_argument("--background", action="store_true", help="return at once")
-    add_module_options(parser)
+    declaring.add_module_options(parser)
 
 
 def add_run_options(parser: Parser) -> None:
@@ -37,11 +37,13 @@ def add_run_options(parser: Parser) -> None:
     add("--seed", metavar="N", help="make diel.rng repeatable")
     add("--strict-sends", action="store_true", help="make every send wait for its receiver")
     add("--tuple-memory", metavar="BYTES", help="the limit of the tuple space, such as 2GB")
+    declaring.add_checkpoint_options(parser)
+    add("--record-calls", action="store_true", help="keep MPI calls, to step through in a view")
     add("--quiet", action="store_true", help="show no views, only what modules print")
 
 
 def run_options(given: Namespace, scope: Scope) -> RunOptions:
-    return {
+    options: RunOptions = {
         "only": scope.texts(given.only),
         "settings": scope.settings(given.set),
         "timeout": scope.optional(given.timeout),
@@ -49,8 +51,11 @@ def run_options(given: Namespace, scope: Scope) -> RunOptions:
         "seed": scope.optional(given.seed),
         "strict_sends": given.strict_sends,
         "tuple_memory": scope.bytes(given.tuple_memory),
+        "record_calls": given.record_calls,
         "quiet": given.quiet,
     }
+    options.update(declaring.checkpoint_options(given, scope))
+    return options
 
 
 def run(call: Call) -> Run:
@@ -63,9 +68,9 @@ def run(call: Call) -> Run:
         if given.only:
             raise WorkflowError("%%diel run runs its own cell, and takes no name. Use one %.")
         flow = notebook.new_workflow()
-        declare_module(call, flow, CELL, settings=options.pop("settings"))
+        declaring.declare_module(call, flow, CELL, settings=options.pop("settings"))
     else:
-        for name in ("size", "splitdir", "parallel", "template", "threads", "gpus"):
+        for name in declaring.MODULE_OPTIONS:
             if getattr(given, name):
                 raise WorkflowError(f"--{name} belongs on %%diel module, or on %%diel run.")
     begun = notebook.add_run(notebook.cluster.begin(flow, options))

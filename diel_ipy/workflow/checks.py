@@ -55,6 +55,13 @@ def path(value: Any, what: str) -> str | None:
     return str(os.fspath(value))
 
 
+def paths(values: Any, what: str) -> tuple[str, ...]:
+    """Check a list of paths. A single path counts as a list of one."""
+    single = isinstance(values, str) or not isinstance(values, Iterable)
+    given = () if values is None else [values] if single else values
+    return tuple(path("" if value is None else value, what) or "" for value in given)
+
+
 def keyed(value: Any, what: str) -> dict[str, Any]:
     """Check settings, or anything else that is a mapping from words."""
     if value is None:

@@ -54,6 +54,10 @@ class Options(NamedTuple):
     """Where this run alone keeps its named outputs and its logs of sends. It is made if needed."""
     writers: tuple[tuple[str, tuple[str, ...]], ...] = ()
     """Each named output, with the modules that declare it."""
+    staged: Any = None
+    """What hosts that cannot see the caller's folders need of them, as plain data."""
+    record_calls: bool = False
+    """Whether ranks report their MPI calls, for the traffic view to step through."""
 
 
 class Job(NamedTuple):

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import math
 import os
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from diel_ipy.errors import WorkflowError
-from diel_ipy.serialise.cells import compile_cell
-from diel_ipy.workflow import checks
+from diel_ipy.workflow import checks, module_checks
 from diel_ipy.workflow.declarations import Boundary, Group, Module, Who
+from diel_ipy.workflow.elasticity import Needs
 from diel_ipy.workflow.plan import Plan
 from diel_ipy.workflow.planner import make_plan
 from diel_ipy.workflow.points import points_by_rank
-from diel_ipy.workflow.settings import check_taken, definitions
 
 PathLike = str | os.PathLike[str]
-MAX_SIZE = 1_000_000
 
 
 class Workflow:
@@ -104,7 +101,7 @@ class Workflow:
         command: str | Sequence[Any] | None = None,
         library: PathLike | None = None,
         symbol: str | None = None,
-        size: int = 1,
+        size: int | Sequence[int] = 1,
         settings: Mapping[str, Any] | None = None,
         args: Iterable[Any] = (),
         splitdir: PathLike | None = None,
@@ -115,12 +112,24 @@ class Workflow:
         gpus: int = 0,
         inputs: Iterable[str] = (),
         outputs: Iterable[str] = (),
+        advice: Mapping[str, Any] | None = None,
+        needs: Mapping[str, Any] | None = None,
+        files: PathLike | Iterable[PathLike] = (),
+        returns: PathLike | Iterable[PathLike] = (),
+        mpiexec: bool = False,
+        checkpoint: PathLike | None = None,
+        every: int | None = None,
+        resume: bool = False,
         filename: str | None = None,
         first_line: int = 1,
     ) -> Module:
         """Declare a module: a `function(diel, **settings)`, the `source` of a cell, a `command`,
         or the function `symbol` (by default `name`) in a compiled shared `library`.
         With `source`, a `symbol` is a function that it defines, to be called in place of `main`.
+
+        A `size` of (MIN, MAX) lets it resize, as its `advice` says. `needs` chooses its workers.
+        `files` are brought to hosts that cannot see them, and `returns` come back. What its steps
+        carry is saved to `checkpoint`, once in `every` steps, and `resume` goes on from there.
         """
         of = f"of module {checks.name(name, 'a module')!r}"
         if sum(code is not None for code in (function, source, command, library)) != 1:
@@ -129,20 +138,15 @@ class Workflow:
             )
         if source is not None and not isinstance(source, str):
             raise WorkflowError(f"the source {of} must be text, not {source!r}.")
-        if isinstance(size, tuple | list):
-            raise WorkflowError(f"the size {of} must be one number: modules cannot resize yet.")
-        if stdin is not None and command is None:
-            raise WorkflowError(f"module {name!r} is not a command, so it has no standard input.")
-        if template is not None and splitdir is None:
-            raise WorkflowError(f"module {name!r} needs a splitdir to copy its template into.")
+        size, elasticity = module_checks.sized(size, advice, of)
         module = Module(
             name,
             function,
             source,
-            None if command is None else _words(command, of),
+            None if command is None else module_checks.words(command, of),
             checks.path(library, f"the library {of}"),
             symbol if library is None else symbol or name,
-            checks.count(size, f"the size {of}", most=MAX_SIZE),
+            size,
             checks.keyed(settings, f"the settings {of}"),
             (args,) if isinstance(args, str) else tuple(args),
             checks.path(splitdir, f"the splitdir {of}"),
@@ -155,12 +159,16 @@ class Workflow:
             checks.names(outputs, "an output"),
             filename or f"<module {name}>",
             first_line,
+            elasticity=elasticity,
+            needs=Needs.of(needs, of),
+            files=checks.paths(files, f"each of the files {of}"),
+            returns=checks.paths(returns, f"each of the returns {of}"),
+            mpiexec=bool(mpiexec),
+            checkpoint=checks.path(checkpoint, f"the checkpoint {of}"),
+            every=None if every is None else checks.count(every, f"the checkpoint interval {of}"),
+            resume=bool(resume),
         )
-        if source is not None:
-            _check_syntax(module)
-        if symbol is not None and library is None:
-            _check_symbol(module, symbol)
-        check_taken(module, module.settings)
+        module_checks.check_whole(module)
         self.modules[name] = module
         return module
 
@@ -274,37 +282,6 @@ class Workflow:
         """
         names = checks.names(only, "a group or module")
         return make_plan(self.modules, self.groups, self.boundaries, names)
-
-
-def _words(command: str | Sequence[Any], of: str) -> tuple[str, ...]:
-    try:
-        words = tuple(shlex.split(command) if isinstance(command, str) else map(str, command))
-    except (ValueError, TypeError) as error:
-        raise WorkflowError(f"the command {of} cannot be read: {str(error).lower()}.") from None
-    if not words:
-        raise WorkflowError(f"the command {of} is empty.")
-    return words
-
-
-def _check_syntax(module: Module) -> None:
-    try:
-        compile_cell(module.numbered_source, module.filename)
-    except SyntaxError as error:
-        lines = module.numbered_source.split("\n")
-        number = min(error.lineno or module.first_line, len(lines))
-        raise WorkflowError(
-            f"{module.filename.strip('<>')}, line {number}: module {module.name!r} has a syntax"
-            f" error: {error.msg}.\n    {lines[number - 1]}\n    {'^':>{max(error.offset or 1, 1)}}"
-        ) from None
-    except ValueError as error:
-        raise WorkflowError(f"the source of module {module.name!r} is not text: {error}.") from None
-
-
-def _check_symbol(module: Module, symbol: str) -> None:
-    found = definitions(module.source or "")
-    spec = found[checks.known(symbol, found, f"module {module.name!r} calls", "in its source")]
-    if not (spec.posonlyargs or spec.args or spec.vararg):
-        raise WorkflowError(f"the function {symbol!r} must take `diel` as its first parameter.")
 
 
 def _sweep_values(values: Any, what: str) -> tuple[Any, ...]:

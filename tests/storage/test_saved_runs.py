@@ -138,7 +138,7 @@ def test_plain_h5py_reads_the_documented_layout(cluster):
     run = cluster.run(study_flow())
     run.save("run.h5")
     with h5py.File("run.h5") as file:
-        assert (file.attrs["format"], file.attrs["version"]) == ("diel-ipy run", 1)
+        assert (file.attrs["format"], file.attrs["version"]) == ("diel-ipy run", 2)
         assert file["results/cell"][:].tolist() == [10, 11]
         assert file["results/study/y"][:].tolist() == [3.0, 5.0]
         assert file["results/plate/values"][:, 0].tolist() == [0, 0, 0, 1, 1]
@@ -270,14 +270,14 @@ def test_each_kind_of_wrong_file_is_named(small):
     for name in ("newer.h5", "gutted.h5", "whole.h5"):
         small.save(name)
     with h5py.File("newer.h5", "a") as newer, h5py.File("gutted.h5", "a") as gutted:
-        newer.attrs["version"] = 2
+        newer.attrs["version"] = 3
         del gutted["rings"]
     h5py.File("foreign.h5", "w").close()
     Path("cut.h5").write_bytes(Path("whole.h5").read_bytes()[:5000])
     Path("text.h5").write_text("hello")
     Path("empty.h5").touch()
     for name, words in {
-        "newer.h5": "format version 2.*\n.*upgrade",
+        "newer.h5": "format version 3.*\n.*upgrade",
         "gutted.h5": "damaged",
         "foreign.h5": "another program's HDF5 file",
         "cut.h5": "cut short",

@@ -9,13 +9,14 @@ from diel_ipy.records.hdf5.pickled import Pickled, pickled
 from diel_ipy.serialise import Serialiser
 from diel_ipy.workflow import Workflow, checks
 from diel_ipy.workflow.declarations import Boundary, Group, Module
+from diel_ipy.workflow.elasticity import Elasticity, Needs
 from diel_ipy.workflow.plan import Plan, PlannedBoundary, PlannedGroup
 from diel_ipy.workflow.points import points_by_rank
 
 _MODULE = (
     *("name", "source", "command", "library", "symbol", "size", "settings", "args", "splitdir"),
     *("parallel", "template", "stdin", "threads", "gpus", "inputs", "outputs", "filename"),
-    "first_line",
+    *("first_line", "files", "returns", "mpiexec", "checkpoint", "every", "resume"),
 )
 _GROUP = ("name", "modules", "iterations", "members", "after", "sweep")
 _BOUNDARY = ("name", "length", "dtype", "chain", "periodic", "record")
@@ -27,7 +28,12 @@ Row = dict[str, Any]
 def workflow_tables(flow: Workflow, plan: Plan, serialiser: Serialiser) -> dict[str, list[Row]]:
     return {
         "modules": [
-            {**_row(module, _MODULE), "function": _function(module, serialiser)}
+            {
+                **_row(module, _MODULE),
+                "function": _function(module, serialiser),
+                "elasticity": _elasticity_row(module.elasticity),
+                "needs": module.needs.given(),
+            }
             for module in flow.modules.values()
         ],
         "groups": [_row(group, _GROUP) for group in flow.groups.values()],
@@ -40,13 +46,26 @@ def workflow_tables(flow: Workflow, plan: Plan, serialiser: Serialiser) -> dict[
             for boundary in flow.boundaries.values()
         ],
         "namespace": [{"name": name, "value": value} for name, value in flow.namespace.items()],
-        "plan": [_row(group, _PLANNED) for group in plan.groups],
+        "plan": [
+            {
+                **_row(group, _PLANNED),
+                "elastic": tuple(map(_elasticity_row, group.elastic)),
+                "needs": group.needs.given(),
+            }
+            for group in plan.groups
+        ],
         "crews": [{"groups": crew} for crew in plan.crews],
     }
 
 
 def workflow_from(tables: dict[str, list[Row]], gpus: int | None) -> tuple[Workflow, Plan]:
     """The plan is the one that ran, whatever today's planner would say, but has no routes."""
+    for row in (*tables["modules"], *tables["plan"]):  # version 1 has none of these keys
+        row["needs"] = Needs(**row.get("needs", {}))
+        if "elasticity" in row:
+            row["elasticity"] = _elasticity(row["elasticity"])
+        if "elastic" in row:
+            row["elastic"] = tuple(map(_elasticity, row["elastic"]))
     flow = Workflow(namespace={row["name"]: row["value"] for row in tables["namespace"]}, gpus=gpus)
     flow.modules = {row["name"]: Module(**row) for row in tables["modules"]}
     flow.groups = {row["name"]: Group(**row) for row in tables["groups"]}
@@ -80,6 +99,14 @@ def sources_of(flow: Workflow) -> dict[str, str]:
 
 def _row(declared: object, words: tuple[str, ...]) -> Row:
     return {word: getattr(declared, word) for word in words}
+
+
+def _elasticity_row(elasticity: Elasticity | None) -> Row | None:
+    return None if elasticity is None else elasticity._asdict()
+
+
+def _elasticity(row: Row | None) -> Elasticity | None:
+    return None if row is None else Elasticity(**row)
 
 
 def _function(module: Module, serialiser: Serialiser) -> Pickled | None:

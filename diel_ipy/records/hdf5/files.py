@@ -12,8 +12,9 @@ from typing import Any
 
 from diel_ipy.errors import DielError
 
-VERSION = 1
 RUN, OUTPUT, RECORDING = "diel-ipy run", "diel-ipy output", "diel-ipy recording"
+CHECKPOINT = "diel-ipy checkpoint"
+VERSIONS = {RUN: 2, OUTPUT: 1, RECORDING: 1, CHECKPOINT: 1}
 _FIRST_PLUGIN = 256
 """HDF5 loads a shared library for a filter from this number up."""
 
@@ -36,7 +37,7 @@ def creating(draft: Path, kind: str) -> Iterator[Any]:
     try:
         with h5py.File(h5py.h5f.create(os.fsencode(draft), h5py.h5f.ACC_EXCL, fapl=access)) as file:
             yield file
-            file.attrs["format"], file.attrs["version"] = kind, VERSION
+            file.attrs["format"], file.attrs["version"] = kind, VERSIONS[kind]
     except BaseException as error:
         draft.unlink(missing_ok=True)
         # The system's error is buried in a paragraph of HDF5's, and often in a RuntimeError.
@@ -113,12 +114,12 @@ def _format_of(file: Any) -> str | None:
 
 def _check_format(file: Any, name: str, kind: str) -> None:
     if (found := _format_of(file)) != kind:
-        what = f"a {found}" if found in (RUN, OUTPUT, RECORDING) else "another program's HDF5 file"
+        what = f"a {found}" if found in VERSIONS else "another program's HDF5 file"
         raise DielError(f"{name} is {what}, not a {kind}. Open it with h5py.")
-    if (version := int(file.attrs["version"])) > VERSION:
+    if (version := int(file.attrs["version"])) > VERSIONS[kind]:
         raise DielError(
-            f"{name} has format version {version}, and this diel-ipy reads up to {VERSION}."
-            "\nUpgrade it: pip install --upgrade diel-ipy"
+            f"{name} has format version {version}, and this diel-ipy reads up to"
+            f" {VERSIONS[kind]}.\nUpgrade it: pip install --upgrade diel-ipy"
         )
 
 

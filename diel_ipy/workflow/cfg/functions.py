@@ -92,7 +92,10 @@ class Finder:
 
 
 def code_of(module: Module) -> Code:
-    return {f.name: getattr(module, f.name) for f in fields(module) if f.name != "name"}
+    code = {f.name: getattr(module, f.name) for f in fields(module) if f.name != "name"}
+    if elastic := code.pop("elasticity"):
+        code.update(size=(elastic.least, elastic.most), advice=elastic.advice())
+    return {**code, "needs": module.needs.given()}
 
 
 def _in_python(file: PythonFile, name: str) -> Code | None:

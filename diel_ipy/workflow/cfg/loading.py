@@ -25,7 +25,7 @@ _TOP = (
     *("modules", "workflow", "movement", "boundaries"),
 )
 _OPTIONS: dict[str, tuple[str, Callable[[Node], Any]]] = {
-    "size": ("size", Node.count),
+    "size": ("size", values.size),
     "splitdir": ("splitdir", lambda node: node.text() or None),
     "exec_mode": ("parallel", lambda node: node.choice("serial", "parallel") == "parallel"),
     "threads": ("threads", Node.count),
@@ -34,6 +34,14 @@ _OPTIONS: dict[str, tuple[str, Callable[[Node], Any]]] = {
     "stdin": ("stdin", Node.text),
     "inputs": ("inputs", Node.texts),
     "outputs": ("outputs", Node.texts),
+    "advice": ("advice", values.advice),
+    "needs": ("needs", lambda node: {key: one.plain() for key, one in node.entries().items()}),
+    "files": ("files", Node.texts),
+    "returns": ("returns", Node.texts),
+    "mpiexec": ("mpiexec", Node.flag),
+    "checkpoint": ("checkpoint", Node.text),
+    "every": ("every", Node.count),
+    "resume": ("resume", Node.flag),
 }
 """For a key of a module: its name in `Workflow.module`, and how to read it."""
 _MODULE = (
@@ -101,6 +109,8 @@ class _Loader:
             )
         given = values.keyed(keys["settings"]) if "settings" in keys else {}
         code = self._code(name, keys, given)
+        if isinstance(options.get("size"), int):
+            code.pop("advice", None)  # a declared module's, which the file gives a fixed size
         if _is_automatic(keys):
             del options["args"]  # they are the command
         settings = {key: values.value_of(value, self._folder) for key, value in given.items()}

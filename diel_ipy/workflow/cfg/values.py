@@ -48,6 +48,29 @@ def value_of(node: Node, folder: Path) -> Any:
     raise node.wrong("one of python, float, path, file and variable, or both dtype and value")
 
 
+def size(node: Node) -> int | list[int]:
+    if not isinstance(node.value, list):
+        return node.count()
+    if len(node.items()) != 2:
+        raise node.wrong("a number, or the least and the most, as in (2, 8)")
+    return [end.count() for end in node.items()]
+
+
+def advice(node: Node) -> dict[str, Any]:
+    """A table of speed-ups is a list of pairs, since a number cannot be a key."""
+    given = {key: value.plain() for key, value in node.entries().items()}
+    if table := node.entries().get("speedups"):
+        given["speedups"] = {}
+        for row in table.items():
+            if not isinstance(row.value, list) or len(row.items()) != 2:
+                raise row.wrong("pairs of a size and its speed-up, as in ((1, 1.0), (4, 3.5))")
+            ranks, gain = row.items()
+            if ranks.count() in given["speedups"]:
+                raise ranks.error(f"the speed-up on {ranks.value} ranks is repeated.")
+            given["speedups"][ranks.value] = gain.plain()
+    return given
+
+
 def keyed(node: Node) -> dict[str, Node]:
     """Return a group, or a list of (key, value) pairs for keys that libconfig does not allow."""
     if not isinstance(node.value, list):

@@ -92,13 +92,18 @@ class _Contents:
         settings = {k: self._value(v, k, [module]) for k, v in module.settings.items()}
         args = [self._value(value, "args", [module]) for value in module.args]
         function, library = self._code(module)
+        advice = elastic.advice() if (elastic := module.elasticity) else {}
+        if elastic and elastic.speedups:
+            advice["speedups"] = list(map(list, elastic.speedups))
         return _given(
             name=module.name,
             function=function,
             library=library,
             command=list(module.command or ()),
             args=args,
-            size=module.size,
+            size=[elastic.least, elastic.most] if elastic else module.size,
+            advice=advice,
+            needs=module.needs.given(),
             settings=_keyed(settings),
             splitdir=module.splitdir,
             exec_mode=module.parallel and "parallel",
@@ -108,6 +113,12 @@ class _Contents:
             num_gpu=module.gpus,
             inputs=list(module.inputs),
             outputs=list(module.outputs),
+            files=list(module.files),
+            returns=list(module.returns),
+            mpiexec=module.mpiexec,
+            checkpoint=module.checkpoint,
+            every=module.every,
+            resume=module.resume,
             points=self._points[module.name],
         )
 
