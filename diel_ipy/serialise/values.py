@@ -10,6 +10,7 @@ from __future__ import annotations
 import builtins
 import io
 import pickle
+import sys
 import uuid
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -29,6 +30,7 @@ ClassKey = tuple[str, str, str, str]
 """Origin, qualified name, a token if that name does not lead to the class, and `likeness`."""
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_FEW = 16
 _loading: ContextVar[Serialiser] = ContextVar("loading")
 
 
@@ -52,6 +54,9 @@ class Serialiser:
 
         `as_module` is for what a module takes from the notebook: it joins the module's globals.
         """
+        if _is_plain(value):
+            data = pickle.dumps(value, 5)
+            return (data if len(data) < LARGE else Blob(data),)
         blobs: list[Blob] = []
 
         def stays_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -65,12 +70,16 @@ class Serialiser:
 
     def unpack(self, packed: Packed, *, copy: bool = False) -> Any:
         """Unpack a value. Its arrays use the memory of `packed` unless `copy` is set."""
+        if len(packed) == 1 and type(packed[0]) is bytes:
+            return self.loads(packed[0])
         data, *views = (part.view if isinstance(part, Blob) else part for part in packed)
         buffers = [bytearray(v) if copy or memoryview(v).readonly else v for v in views]
         return self.loads(data, buffers)
 
     def dumps(self, value: Any) -> bytes:
         """Pickle `value` for another rank of this launch, which has the same classes."""
+        if type(value) in _ATOMS or _is_plain(value):
+            return pickle.dumps(value, 5)
         return self._dump(value, None, for_ring=True)
 
     def loads(self, data: Any, buffers: list[Any] | None = None) -> Any:
@@ -94,9 +103,8 @@ class Serialiser:
         for_ring: bool = False,
         as_module: bool = False,
     ) -> bytes:
-        kind = type(value)
-        if kind in _ATOMS or (kind is tuple and _ATOMS.issuperset(map(type, value))):
-            return pickle.dumps(value, 5)
+        if _holds_only_data(value):
+            return pickle.dumps(value, 5, buffer_callback=callback)
         file = io.BytesIO()
         pickler = _Pickler(file, 5, callback)
         pickler.serialiser, pickler.for_ring, pickler.as_module = self, for_ring, as_module
@@ -123,6 +131,30 @@ class Serialiser:
         if isinstance(own, type) and (origin == self._origin or likeness(own) == its_likeness):
             return own
         return self._classes.get(key)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether `value` is an atom or a short tuple of them, as most messages and tuples are."""
+    if type(value) is tuple and len(value) <= _FEW:
+        return _ATOMS.issuperset(map(type, value))
+    return type(value) in _ATOMS
+
+
+def _holds_only_data(value: Any, depth: int = 2) -> bool:
+    """Whether a short look shows that plain pickle, which starts far faster, will do."""
+    kind = type(value)
+    if kind in (tuple, list, dict):
+        if not depth or len(value) > _FEW:
+            return False
+        for item in (*value, *value.values()) if kind is dict else value:
+            if type(item) not in _ATOMS and not _holds_only_data(item, depth - 1):
+                return False
+        return True
+    if (numpy := sys.modules.get("numpy")) is None:
+        return False
+    if kind is numpy.ndarray:
+        return bool(value.flags.writeable and value.dtype.isbuiltin == 1 and value.dtype != object)
+    return kind in (numpy.float64, numpy.int64)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -14,6 +14,7 @@ from mpi4py import MPI
 from diel_ipy.transport.book import Book
 from diel_ipy.transport.gate import Gate
 from diel_ipy.transport.ledger import Ledger
+from diel_ipy.transport.polling import EAGER
 from diel_ipy.transport.requests import Collective, Request
 
 _OPS = "SUM PROD MAX MIN LAND LOR LXOR BAND BOR BXOR MAXLOC MINLOC".split()  # noqa: SIM905
@@ -50,63 +51,90 @@ class Collectives:
     def _load_all(self, parts: Sequence[Any]) -> list[Any]:
         return [self._ledger.serialiser.loads(part) for part in parts]
 
-    def _own_copy(self, value: Any) -> Any:
-        """The leader's value is not sent, yet a result must not share memory with it."""
-        if type(value) in (int, float) or self._book.raw.rank:
-            return value
-        return self._ledger.serialiser.loads(self._ledger.serialiser.dumps(value))
+    def _gather(self, call: str, value: Any, root: int | None) -> list[Any] | None:
+        """Bring all ranks' values to `root`, or with None to every rank."""
+        gate, data = self._gate, self._ledger.serialiser.dumps(value)
+        everyone, small = range(len(gate.members)), len(data) <= EAGER
+        takers = everyone if root is None else [root]
+
+        def to_takers(all_: list[Any]) -> list[Any]:
+            return [all_ if rank in takers else () for rank in everyone]
+
+        parts = list(gate.meet(call, data if small else None, to_takers))
+        large = [rank for rank, part in enumerate(parts) if part is None]
+        if large or not small:
+            arrived = gate.carry(call, {} if small else dict.fromkeys(takers, data), large)
+            for rank, part in zip(large, arrived, strict=True):
+                parts[rank] = part
+        return self._load_all(parts) if parts else None
 
     def Barrier(self) -> None:
-        self._gate.meet("barrier", None, lambda values: values)
+        self._gate.agree("barrier", None, True)
 
     barrier = Barrier
 
     def bcast(self, obj: Any = None, root: int = 0) -> Any:
         data = self._ledger.serialiser.dumps(obj) if self._rooted("bcast", root) else None
-        data = self._gate.meet(f"bcast(root={root})", data, lambda all_: [all_[root]] * len(all_))
-        return self._ledger.serialiser.loads(data)
+        call, riding = f"bcast(root={root})", data if data and len(data) <= EAGER else None
+        riding = self._gate.meet(call, riding, lambda all_: [all_[root]] * len(all_))
+        return self._ledger.serialiser.loads(riding or self._gate.spread(call, data, root))
 
     def scatter(self, sendobj: Any = None, root: int = 0) -> Any:
-        parts = self._one_each("scatter", sendobj) if self._rooted("scatter", root) else None
-        data = self._gate.meet(f"scatter(root={root})", parts, lambda all_: all_[root])
+        parts = self._one_each("scatter", sendobj) if self._rooted("scatter", root) else []
+        call, riding = f"scatter(root={root})", [p if len(p) <= EAGER else None for p in parts]
+        data = self._gate.meet(call, riding, lambda all_: all_[root])
+        large = {rank: part for rank, part in enumerate(parts) if len(part) > EAGER}
+        if large or data is None:
+            arrived = self._gate.carry(call, large, [] if data else [root])
+            data = data or arrived[0]
         return self._ledger.serialiser.loads(data)
 
     def gather(self, sendobj: Any, root: int = 0) -> list[Any] | None:
-        here, data = self._rooted("gather", root), self._ledger.serialiser.dumps(sendobj)
-        parts = self._gate.meet(f"gather(root={root})", data, lambda all_: _only(root, all_, all_))
-        return self._load_all(parts) if here else None
+        self._rooted("gather", root)
+        return self._gather(f"gather(root={root})", sendobj, root)
 
-    def allgather(self, sendobj: Any) -> list[Any]:
-        data = self._ledger.serialiser.dumps(sendobj)
-        return self._load_all(self._gate.meet("allgather", data, lambda all_: [all_] * len(all_)))
+    def allgather(self, sendobj: Any) -> Any:
+        return self._gather("allgather", sendobj, None)
 
     def alltoall(self, sendobj: Any) -> list[Any]:
-        return self._load_all(self._gate.shuffle("alltoall", self._one_each("alltoall", sendobj)))
+        parts = self._one_each("alltoall", sendobj)
+        self._gate.agree("alltoall", None, True)
+        everyone = range(len(parts))
+        return self._load_all(self._gate.carry("alltoall", dict(enumerate(parts)), everyone))
 
     def reduce(self, sendobj: Any, op: Any = MPI.SUM, root: int = 0) -> Any:
         self._rooted("reduce", root)
-        call, value = f"reduce(op={_op_name(op)}, root={root})", self._own_copy(sendobj)
-        return self._gate.meet(call, value, lambda all_: _only(root, reduce(op, all_), all_))
+        values = self._gather(f"reduce(op={_op_name(op)}, root={root})", sendobj, root)
+        return None if values is None else reduce(op, values)
 
     def allreduce(self, sendobj: Any, op: Any = MPI.SUM) -> Any:
         return self.combine(f"allreduce(op={_op_name(op)})", sendobj, op)
 
     def combine(self, call: str, value: Any, op: Callable[[Any, Any], Any]) -> Any:
         """Reduce in the order of the ranks, so that the result is the same every time."""
-        own = self._own_copy(value)
-        return self._gate.meet(call, own, lambda all_: [reduce(op, all_)] * len(all_))
+        return self._gate.meet(call, value, lambda all_: [reduce(op, all_)] * len(all_))
 
     def scan(self, sendobj: Any, op: Any = MPI.SUM) -> Any:
-        call, value = f"scan(op={_op_name(op)})", self._own_copy(sendobj)
-        return self._gate.meet(call, value, lambda all_: list(accumulate(all_, op)))
+        call = f"scan(op={_op_name(op)})"
+        return self._gate.meet(call, sendobj, lambda all_: list(accumulate(all_, op)))
 
     def exscan(self, sendobj: Any, op: Any = MPI.SUM) -> Any:
-        call, value = f"exscan(op={_op_name(op)})", self._own_copy(sendobj)
-        return self._gate.meet(call, value, lambda all_: [None, *accumulate(all_[:-1], op)])
+        call = f"exscan(op={_op_name(op)})"
+        return self._gate.meet(call, sendobj, lambda all_: [None, *accumulate(all_[:-1], op)])
 
+    # These three are most of what a solver calls, so they skip `gated`'s handling of arguments.
 
-def _only(root: int, answer: Any, values: list[Any]) -> list[Any]:
-    return [answer if rank == root else None for rank in range(len(values))]
+    def Bcast(self, buf: Any, root: int = 0) -> None:
+        size = getattr(buf, "nbytes", None)
+        self._gate.through(f"Bcast(root={root})", self._book.raw.Bcast, size, buf, root)
+
+    def Reduce(self, sendbuf: Any, recvbuf: Any, op: Any = MPI.SUM, root: int = 0) -> None:
+        call, size = f"Reduce(op={_op_name(op)}, root={root})", getattr(sendbuf, "nbytes", None)
+        self._gate.through(call, self._book.raw.Reduce, size, sendbuf, recvbuf, op, root)
+
+    def Allreduce(self, sendbuf: Any, recvbuf: Any, op: Any = MPI.SUM) -> None:
+        call, size = f"Allreduce(op={_op_name(op)})", getattr(recvbuf, "nbytes", None)
+        self._gate.through(call, self._book.raw.Allreduce, size, sendbuf, recvbuf, op)
 
 
 def _namer(owner: Any, name: str) -> Callable[[tuple[Any, ...], dict[str, Any]], str]:
@@ -123,13 +151,13 @@ def _namer(owner: Any, name: str) -> Callable[[tuple[Any, ...], dict[str, Any]],
             f"{word}={show(arguments[at] if at < len(arguments) else keywords.get(word, default))}"
             for word, at, default, show in agreed
         ]
-        return f"{name}({', '.join(details)})" if details else name
+        return f"{name}({', '.join(details)})"
 
-    return call
+    return call if agreed else lambda arguments, keywords: name
 
 
 def gated(owner: Any, name: str) -> Callable[..., Any]:
-    namer, equal = _namer(owner, name), name in ("Bcast", "Reduce", "Allreduce", "Scan", "Exscan")
+    namer, equal = _namer(owner, name), name in ("Scan", "Exscan")
 
     def method(self: Collectives, *arguments: Any, **keywords: Any) -> Any:
         size = getattr(arguments[0], "nbytes", None) if equal and arguments else None
@@ -161,6 +189,7 @@ BUFFER_COLLECTIVES = (
     *("Reduce_scatter_block", "Scan", "Exscan"),
 )
 for _name in BUFFER_COLLECTIVES:
-    setattr(Collectives, _name, gated(MPI.Intracomm, _name))
+    if _name not in vars(Collectives):
+        setattr(Collectives, _name, gated(MPI.Intracomm, _name))
 for _name in (f"I{name.lower()}" for name in ("Barrier", *BUFFER_COLLECTIVES)):
     setattr(Collectives, _name, nonblocking(MPI.Intracomm, _name))

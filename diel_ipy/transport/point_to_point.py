@@ -1,4 +1,8 @@
-"""mpi4py's sends, receives and probes, counted and cancellable."""
+"""mpi4py's sends, receives and probes, counted and cancellable.
+
+A small message costs little more than the Python calls on its way, so its path makes few of them,
+and no request or description until it has to wait.
+"""
 
 from __future__ import annotations
 
@@ -11,140 +15,12 @@ from mpi4py.MPI import ANY_SOURCE, ANY_TAG, PROC_NULL
 
 from diel_ipy.executive import facts
 from diel_ipy.transport.book import TAGS, Book
+from diel_ipy.transport.buffers import BLOCK, TRUNCATES, start_bytes
 from diel_ipy.transport.ledger import Ledger
-from diel_ipy.transport.polling import EAGER, HEAVY
-from diel_ipy.transport.post import empty_buffer
-from diel_ipy.transport.requests import Prequest, Request, Transfer, copy_status
-
-Status = MPI.Status | None
-
-
-def _is_heavy(buffer: Any) -> bool:
-    data = buffer[0] if isinstance(buffer, list | tuple) else buffer
-    size: int = len(data) if isinstance(data, bytes) else getattr(data, "nbytes", HEAVY)
-    return size >= HEAVY
-
-
-def _unpickled(data: Any, ledger: Ledger) -> Any:
-    if len(data) and data[0] != 0x80:
-        raise TypeError("recv got a message from Send. Pair send with recv, and Send with Recv.")
-    return ledger.serialiser.loads(data) if len(data) else None
-
-
-class Message:
-    """A message that a probe has matched and counted. Stands in for `MPI.Message`."""
-
-    __slots__ = ("_ledger", "_raw", "_status")
-
-    def __init__(self, raw: Any, status: MPI.Status, ledger: Ledger) -> None:
-        self._raw, self._status, self._ledger = raw, status, ledger
-
-    def Irecv(self, buf: Any) -> Request:
-        request = Request(self._raw.Irecv(buf), self._ledger)
-        self._ledger.pending.pop(self, None)
-        self._ledger.track(request)
-        return request
-
-    def Recv(self, buf: Any, status: Status = None) -> None:
-        try:
-            if self._status.Get_count() <= EAGER:
-                self._raw.Recv(buf)
-            else:
-                self.Irecv(buf).wait()
-        except (TypeError, ValueError, KeyError, BufferError):  # `buf` is no buffer
-            self.abandon()
-            raise
-        self._ledger.pending.pop(self, None)
-        if status is not None:
-            copy_status(self._status, status)
-
-    def data(self, status: Status = None) -> Any:
-        data = empty_buffer(self._status.Get_count())
-        self.Recv(data, status)
-        return data
-
-    def recv(self, status: Status = None) -> Any:
-        return _unpickled(self.data(status), self._ledger)
-
-    def irecv(self) -> Request:
-        request = ObjectReceive(self._ledger, None, self._status.source, self._status.tag)
-        request.match(self)
-        return request
-
-    def poll(self) -> bool:
-        return not self._raw
-
-    def posted(self) -> None:
-        return None
-
-    def abandon(self) -> bool:
-        if self._raw:
-            self.Irecv(empty_buffer(self._status.Get_count()))
-        self._ledger.pending.pop(self, None)
-        return True
-
-    @staticmethod
-    def Probe(comm: Any, *arguments: Any, **keywords: Any) -> Any:
-        return comm.Mprobe(*arguments, **keywords)
-
-    @staticmethod
-    def Iprobe(comm: Any, *arguments: Any, **keywords: Any) -> Any:
-        return comm.Improbe(*arguments, **keywords)
-
-    probe, iprobe = Probe, Iprobe
-
-
-class ObjectReceive(Request):
-    """`irecv`. It finds the size by probing, so that an object of any size arrives.
-
-    An `Irecv` that comes after it must not overtake it, and so queues too, with its buffer `into`.
-    """
-
-    into: Any = None
-
-    def __init__(self, ledger: Ledger, comm: PointToPoint | None, source: int, tag: int) -> None:
-        super().__init__(None, ledger)
-        self.comm, self.source, self.tag = comm, source, tag
-        self.active, self.complete, self.heavy = True, False, False
-        self._data: Any = b""
-        self._transfer: Request | None = None
-
-    def wants(self, comm: PointToPoint, status: MPI.Status) -> bool:
-        source, tag = self.source in (ANY_SOURCE, status.source), self.tag in (ANY_TAG, status.tag)
-        return self.comm is comm and source and tag
-
-    def match(self, message: Message) -> None:
-        self.ledger.unposted.pop(self, None)
-        self.status = message._status
-        if self.into is None:
-            self._data = empty_buffer(self.status.Get_count())
-        self._transfer = message.Irecv(self._data if self.into is None else self.into)
-
-    def poll(self) -> bool:
-        if self in self.ledger.unposted and self.comm is not None:
-            self.comm._match(self.source, self.tag)
-        if self._transfer is not None and not self.complete:
-            self.complete, self.error = self._transfer.poll(), self._transfer.error
-        return self.complete
-
-    def result(self) -> Any:
-        data, self._data = self._data, b""
-        return _unpickled(data, self.ledger)
-
-    def describe(self) -> facts.Wait:
-        if self._transfer is not None or self.comm is None:
-            return super().describe()
-        return self.comm._describe("irecv", self.source, self.tag)
-
-    def Cancel(self) -> None:
-        if self in self.ledger.unposted:
-            del self.ledger.unposted[self]
-            self.complete = True
-            self.status.Set_cancelled(True)
-
-    def abandon(self) -> bool:
-        self.Cancel()
-        return True
+from diel_ipy.transport.matched import NO_BUFFER, BufferReceive, ObjectReceive, Status, unpickled
+from diel_ipy.transport.matched import Message as Message
+from diel_ipy.transport.polling import EAGER, GLANCES
+from diel_ipy.transport.requests import Prequest, Request, Sent, Transfer, advance, copy_status
 
 
 class PointToPoint:
@@ -153,36 +29,31 @@ class PointToPoint:
     _ledger: Ledger
     _book: Book
 
-    def _start(self, begin: Callable[..., Any], buf: Any, dest: int, tag: int) -> Any:
-        """Start and count a send. Return its request, or None if it is complete already."""
-        raw = begin(buf, dest, tag)
-        if dest != PROC_NULL:
-            self._book.sent[dest, tag % TAGS] += 1
-        return None if raw.Test() else raw
-
-    def _follow(self, raw: Any, buf: Any, kind: str, call: str, peer: int, tag: int) -> Request:
-        request = Transfer(raw, self._ledger, self._book, kind, call, peer, tag)
-        request.active, request.heavy = True, raw is not None and _is_heavy(buf)
-        if raw is not None:
-            self._ledger.track(request)
-        return request
-
-    def _isend(self, call: str, buf: Any, dest: int, tag: int, sync: bool = False) -> Request:
-        sending = self._send_ahead(call, buf, dest, tag, sync)
-        return self._follow(None, buf, "send", call, dest, tag) if sending is None else sending
-
-    def _send_ahead(
-        self, call: str, buf: Any, dest: int, tag: int, sync: bool = False
+    def _start(
+        self, call: str, buf: Any, dest: int, tag: int, begin: Callable[..., Any] | None = None
     ) -> Request | None:
-        """Start a send. Most are complete at once, and then there is no request."""
-        begin = self._book.raw.Issend if sync or self._ledger.strict else self._book.raw.Isend
-        raw = self._start(begin, buf, dest, tag)
-        return None if raw is None else self._follow(raw, buf, "send", call, dest, tag)
+        """Start and count a send. Most are complete at once, and then there is no request."""
+        book = self._book
+        if begin is None:
+            self._ledger.check()
+            begin = book.raw.Issend if self._ledger.strict else book.raw.Isend
+        if type(buf) is bytes and len(buf) > BLOCK:
+            raw = start_bytes(begin, buf, dest, tag)
+        else:
+            raw = begin(buf, dest, tag)
+        if dest != PROC_NULL:
+            book.sent[dest, tag % TAGS] += 1
+        if raw.Test():
+            return None
+        return Transfer(raw, buf, self._ledger, book, "send", call, dest, tag)
 
-    def _send(self, call: str, buf: Any, dest: int, tag: int, sync: bool = False) -> None:
-        self._ledger.check()
-        if (sending := self._send_ahead(call, buf, dest, tag, sync)) is not None:
-            sending.wait()
+    def _isend(
+        self, call: str, buf: Any, dest: int, tag: int, begin: Callable[..., Any] | None = None
+    ) -> Request:
+        if begin is not None:
+            self._ledger.check()
+        sending = self._start(call, buf, dest, tag, begin)
+        return Sent(self._ledger) if sending is None else sending
 
     def _describe(self, call: str, source: int, tag: int) -> facts.Wait:
         book = self._book
@@ -204,13 +75,49 @@ class PointToPoint:
                 return None
         return message
 
-    def _await(self, call: str, source: int, tag: int) -> Message:
-        self._ledger.check()
-        message = self._match(source, tag) or self._ledger.until(
-            partial(self._match, source, tag), partial(self._describe, call, source, tag)
-        )
-        assert message is not None
-        return message
+    def _await(
+        self, call: str, source: int, tag: int, status: MPI.Status, cancellable: bool = True
+    ) -> Any:
+        """Wait for a message, count it, and return mpi4py's handle, which must be received."""
+        book, ledger = self._book, self._ledger
+        if ledger.unposted:
+            describe = partial(self._describe, call, source, tag)
+            message = ledger.until(partial(self._match, source, tag), describe, False, cancellable)
+            assert message is not None
+            copy_status(message._status, status)
+            return message._raw
+        probe = book.raw.Improbe
+        for _ in GLANCES:
+            if (raw := probe(source, tag, status)) is not None:
+                break
+        else:
+            describe = partial(self._describe, call, source, tag)
+            raw = ledger.until(partial(probe, source, tag, status), describe, False, cancellable)
+        book.count_received(status)
+        return raw
+
+    def _receive(self, call: str, buf: Any, source: int, tag: int, status: Status) -> None:
+        if status is None:
+            status = MPI.Status()
+        raw = self._await(call, source, tag, status)
+        if not (TRUNCATES and status.Get_count() <= EAGER):
+            return Message(raw, status, self._ledger).Recv(buf)
+        try:
+            raw.Recv(buf)
+        except NO_BUFFER:
+            Message(raw, status, self._ledger).abandon()
+            raise
+
+    def _receive_bytes(
+        self, call: str, source: int, tag: int, status: Status = None, cancellable: bool = True
+    ) -> Any:
+        if status is None:
+            status = MPI.Status()
+        raw = self._await(call, source, tag, status, cancellable)
+        if 0 <= (size := status.Get_count()) <= EAGER:
+            raw.Recv(data := bytearray(size))
+            return data
+        return Message(raw, status, self._ledger).data()
 
     def _held(self, message: Message, status: Status) -> Message:
         self._ledger.track(message)
@@ -219,68 +126,80 @@ class PointToPoint:
         return message
 
     def Send(self, buf: Any, dest: int, tag: int = 0) -> None:
-        self._send("Send", buf, dest, tag)
+        if (sending := self._start("Send", buf, dest, tag)) is not None:
+            sending.Wait()
 
     def Ssend(self, buf: Any, dest: int, tag: int = 0) -> None:
-        self._send("Ssend", buf, dest, tag, sync=True)
+        self._isend("Ssend", buf, dest, tag, self._book.raw.Issend).Wait()
 
     def Isend(self, buf: Any, dest: int, tag: int = 0) -> Request:
-        return self._isend("Isend", buf, dest, tag)
+        sending = self._start("Isend", buf, dest, tag)
+        return Sent(self._ledger) if sending is None else sending
 
     def Issend(self, buf: Any, dest: int, tag: int = 0) -> Request:
-        return self._isend("Issend", buf, dest, tag, sync=True)
+        return self._isend("Issend", buf, dest, tag, self._book.raw.Issend)
 
     def Ibsend(self, buf: Any, dest: int, tag: int = 0) -> Request:
         self._ledger.at_close[_detach_buffer] = None
-        raw = self._start(self._book.raw.Ibsend, buf, dest, tag)
-        return self._follow(raw, buf, "send", "Bsend", dest, tag)
+        return self._isend("Bsend", buf, dest, tag, self._book.raw.Ibsend)
 
     def Bsend(self, buf: Any, dest: int, tag: int = 0) -> None:
-        self.Ibsend(buf, dest, tag).wait()
+        self.Ibsend(buf, dest, tag).Wait()
 
     Rsend, Irsend = Send, Isend
 
     def send(self, obj: Any, dest: int, tag: int = 0) -> None:
-        self._send("send", self._ledger.serialiser.dumps(obj), dest, tag)
+        sending = self._start("send", self._ledger.serialiser.dumps(obj), dest, tag)
+        if sending is not None:
+            sending.Wait()
 
     def ssend(self, obj: Any, dest: int, tag: int = 0) -> None:
-        self._send("ssend", self._ledger.serialiser.dumps(obj), dest, tag, sync=True)
+        data = self._ledger.serialiser.dumps(obj)
+        self._isend("ssend", data, dest, tag, self._book.raw.Issend).Wait()
 
     def isend(self, obj: Any, dest: int, tag: int = 0) -> Request:
         return self._isend("isend", self._ledger.serialiser.dumps(obj), dest, tag)
 
     def issend(self, obj: Any, dest: int, tag: int = 0) -> Request:
-        return self._isend("issend", self._ledger.serialiser.dumps(obj), dest, tag, sync=True)
+        data = self._ledger.serialiser.dumps(obj)
+        return self._isend("issend", data, dest, tag, self._book.raw.Issend)
 
     def bsend(self, obj: Any, dest: int, tag: int = 0) -> None:
         self.isend(obj, dest, tag)  # the pickle is the buffer
 
     def ibsend(self, obj: Any, dest: int, tag: int = 0) -> Request:
         self.bsend(obj, dest, tag)
-        return self._follow(None, None, "send", "ibsend", dest, tag)
+        return Sent(self._ledger)
 
     def Recv(
         self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status = None
     ) -> None:
-        self._await("Recv", source, tag).Recv(buf, status)
+        self._ledger.check()
+        self._receive("Recv", buf, source, tag, status)
 
     def recv(
         self, buf: Any = None, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status = None
     ) -> Any:
-        return self._await("recv", source, tag).recv(status)
+        self._ledger.check()
+        return unpickled(self._receive_bytes("recv", source, tag, status), self._ledger)
 
     def Irecv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
-        if source != PROC_NULL and any(type(op) is ObjectReceive for op in self._ledger.unposted):
-            queued: Any = self.irecv(None, source, tag)
-            queued.into = buf
-            return queued  # type: ignore[no-any-return]
-        raw = self._book.raw.Irecv(buf, source, tag)
-        request = self._follow(raw, buf, "receive", "Irecv", source, tag)
+        book, ledger = self._book, self._ledger
+        ledger.check()
+        behind = ledger.unposted and any(isinstance(op, ObjectReceive) for op in ledger.unposted)
+        if (behind or not TRUNCATES) and source != PROC_NULL:
+            book.raw.Iprobe(source, tag)  # refuses a wrong rank or tag here, at the call
+            queued = BufferReceive(ledger, self, source, tag, buf)
+            ledger.unposted[queued] = None
+            return queued
+        raw = book.raw.Irecv(buf, source, tag)
+        request = Transfer(raw, buf, ledger, book, "receive", "Irecv", source, tag)
         if source == PROC_NULL:
             request.poll()
         return request
 
     def irecv(self, buf: Any = None, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
+        self._ledger.check()
         self._book.raw.Iprobe(source, tag)  # refuses a wrong rank or tag here, at the call
         if source == PROC_NULL:
             return self.Irecv(bytearray(), source, tag)
@@ -298,10 +217,10 @@ class PointToPoint:
         recvtag: int = ANY_TAG,
         status: Status = None,
     ) -> None:
-        sending = self._send_ahead("Sendrecv", sendbuf, dest, sendtag)
-        self._await("Sendrecv", source, recvtag).Recv(recvbuf, status)
+        sending = self._start("Sendrecv", sendbuf, dest, sendtag)
+        self._receive("Sendrecv", recvbuf, source, recvtag, status)
         if sending is not None:
-            sending.wait()
+            sending.Wait()
 
     def Sendrecv_replace(
         self,
@@ -328,18 +247,14 @@ class PointToPoint:
         recvtag: int = ANY_TAG,
         status: Status = None,
     ) -> Any:
-        sending = self._send_ahead(
-            "sendrecv", self._ledger.serialiser.dumps(sendobj), dest, sendtag
-        )
-        received = self._await("sendrecv", source, recvtag).recv(status)
+        sending = self._start("sendrecv", self._ledger.serialiser.dumps(sendobj), dest, sendtag)
+        data = self._receive_bytes("sendrecv", source, recvtag, status)
         if sending is not None:
-            sending.wait()
-        return received
+            sending.Wait()
+        return unpickled(data, self._ledger)
 
     def Iprobe(self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status = None) -> bool:
-        self._ledger.check()
-        for earlier in list(self._ledger.unposted):
-            earlier.poll()
+        advance(self._ledger)
         probe = self._book.raw.Iprobe
         return bool(probe(source, tag, status) or probe(source, tag, status))
 
@@ -351,12 +266,15 @@ class PointToPoint:
     def Mprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status = None
     ) -> Message:
-        return self._held(self._await("Mprobe", source, tag), status)
+        self._ledger.check()
+        found = MPI.Status()
+        raw = self._await("Mprobe", source, tag, found)
+        return self._held(Message(raw, found, self._ledger), status)
 
     def Improbe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status = None
     ) -> Message | None:
-        self._ledger.check()
+        advance(self._ledger)
         message = self._match(source, tag)
         return None if message is None else self._held(message, status)
 

@@ -16,6 +16,10 @@ BURST = 0.0003
 """Seconds of polling after each sleep, if a large message may be moving: it moves only then."""
 PROBES = 2
 """A probe takes two calls to see a message that has already arrived."""
+GLANCES = range(24)
+"""The polls before a wait proper begins. A small message from a running rank needs no more."""
+RUSH = 0.05
+"""Seconds without any sleep if a large message may be moving, since it stands still meanwhile."""
 HEAVY = 64 * 1024
 EAGER = 4096
 """A message of this size arrives whole, so receiving it never depends on the sender."""
@@ -34,6 +38,8 @@ def spin(ready: Callable[[], T], seconds: float) -> T:
 
 def nap(waited: float, heavy: bool, longest: float = 0.004) -> float:
     """Return how long to sleep: little enough to add no more than a tenth to the wait."""
+    if heavy and waited < RUSH:
+        return 0.0
     return min(waited / 10, 0.001 if heavy and waited < 2 else longest)
 
 

@@ -10,19 +10,18 @@ from mpi4py import MPI
 from diel_ipy.executive import facts
 from diel_ipy.executive.facts import Need
 from diel_ipy.transport.book import Book
+from diel_ipy.transport.buffers import size_of
 from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.native import NativeRequest
+from diel_ipy.transport.polling import GLANCES, HEAVY
 
 Statuses = list[MPI.Status] | None
 
 
 class _AnyRequest(type):
     def __instancecheck__(cls, instance: Any) -> bool:
-        return super().__instancecheck__(instance) or (cls is Request and _is_native(instance))
-
-
-def _is_native(request: Any) -> bool:
-    return isinstance(request, NativeRequest)
+        native = cls is Request and isinstance(instance, NativeRequest)
+        return native or super().__instancecheck__(instance)
 
 
 def _also_native(method: Any) -> Any:
@@ -96,14 +95,24 @@ class Request(metaclass=_AnyRequest):
     def result(self) -> Any:
         return None
 
-    @_also_native
+    def _comes_soon(self) -> bool:
+        """Poll for about as long as it takes to begin a proper wait."""
+        for _ in GLANCES:  # noqa: SIM110
+            if self.poll():
+                return True
+        return False
+
     def wait(self, status: MPI.Status | None = None) -> Any:
-        self.ledger.until(self.poll, self.describe, self.heavy)
+        if isinstance(self, NativeRequest):
+            return self.wait(status)
+        self.ledger.check()
+        if not (self.complete or self._comes_soon()):
+            self.ledger.until(self.poll, self.describe, self.heavy)
         return self._collect(status)
 
     @_also_native
     def test(self, status: MPI.Status | None = None) -> tuple[bool, Any]:
-        self.ledger.check()
+        advance(self.ledger)
         return (True, self._collect(status)) if self.poll() else (False, None)
 
     def Wait(self, status: MPI.Status | None = None) -> bool:
@@ -135,14 +144,10 @@ class Request(metaclass=_AnyRequest):
     @staticmethod
     def waitall(requests: Sequence[Any], statuses: Statuses = None) -> list[Any]:
         ours = _adopt(requests)
-        left = [request for request in reversed(ours) if not request.complete]
-
-        def all_complete() -> bool:
-            while left and left[-1].poll():
-                left.pop()
-            return not left
-
-        _wait(ours, all_complete, every=True)
+        for request in ours:
+            if not (request.complete or request._comes_soon()):
+                _wait_for_all(ours)
+                break
         return _collect(ours, range(len(ours)), statuses)
 
     @staticmethod
@@ -205,13 +210,21 @@ class Request(metaclass=_AnyRequest):
 
 def copy_status(source: MPI.Status, target: MPI.Status) -> None:
     target.source, target.tag, target.error = source.source, source.tag, source.error
-    target.Set_elements(MPI.BYTE, source.Get_count())
+    target.Set_elements(MPI.BYTE, size_of(source))
     target.Set_cancelled(source.Is_cancelled())
 
 
+def advance(ledger: Ledger) -> None:
+    """Do what MPI would in any call that does not wait: match the receives that it has not seen."""
+    ledger.check()
+    if ledger.unposted:
+        for operation in list(ledger.unposted):
+            operation.poll()
+
+
 def _adopt(requests: Sequence[Any]) -> list[Request]:
-    Request.current_ledger.check()
-    return [_Adopted(request) if _is_native(request) else request for request in requests]
+    advance(Request.current_ledger)
+    return [_Adopted(one) if isinstance(one, NativeRequest) else one for one in requests]
 
 
 def _wait(requests: list[Request], ready: Callable[[], bool], every: bool) -> None:
@@ -223,6 +236,17 @@ def _wait(requests: list[Request], ready: Callable[[], bool], every: bool) -> No
         return facts.Wait(text + ", ..." * (len(waits) > 3), needs, every, certain)
 
     Request.current_ledger.until(ready, describe, any(request.heavy for request in requests))
+
+
+def _wait_for_all(requests: list[Request]) -> None:
+    left = [request for request in reversed(requests) if not request.complete]
+
+    def all_complete() -> bool:
+        while left and left[-1].poll():
+            left.pop()
+        return not left
+
+    _wait(requests, all_complete, every=True)
 
 
 def _wait_for_one(requests: Sequence[Any]) -> list[Request]:
@@ -252,15 +276,38 @@ class _Adopted(Request):
         return self._value
 
 
+class Sent(Request):
+    """A send that was complete as soon as it began."""
+
+    raw, status, active, complete, heavy = None, MPI.Status(), True, True, False
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+
+
 class Transfer(Request):
-    """A send or a receive between two ranks. `kind` is "send" or "receive"."""
+    """A send or a receive that MPI has begun. `kind` is "send" or "receive"."""
+
+    _cancelling = False
 
     def __init__(
-        self, raw: Any, ledger: Ledger, book: Book, kind: str, call: str, peer: int, tag: int
+        self,
+        raw: Any,
+        buf: Any,
+        ledger: Ledger,
+        book: Book,
+        kind: str,
+        call: str,
+        peer: int,
+        tag: int,
     ) -> None:
-        super().__init__(raw, ledger)
+        self.raw, self.status, self.ledger = raw, MPI.Status(), ledger
+        self.active, self.complete = True, False
         self.book, self.kind, self.call, self.peer, self.tag = book, kind, call, peer, tag
-        self._cancelling = False
+        data = buf[0] if isinstance(buf, (list, tuple)) else buf
+        size = len(data) if type(data) in (bytes, bytearray) else getattr(data, "nbytes", HEAVY)
+        self.heavy = size >= HEAVY
+        ledger.track(self)
 
     def completed(self) -> None:
         if self.kind == "receive" and not self.status.Is_cancelled():
@@ -306,8 +353,8 @@ class Prequest(Request):
         self._inner = Request(None, ledger)
 
     def Start(self) -> None:
-        inner = self._inner = self._begin()
-        self.status, self.heavy, self.active, self.complete = inner.status, inner.heavy, True, False
+        self._inner = self._begin()
+        self.heavy, self.active, self.complete = self._inner.heavy, True, False
 
     @staticmethod
     def Startall(requests: Sequence[Any]) -> None:
@@ -315,7 +362,8 @@ class Prequest(Request):
             request.Start()
 
     def poll(self) -> bool:
-        self.complete, self.error = self._inner.poll(), self._inner.error
+        inner = self._inner
+        self.complete, self.error, self.status = inner.poll(), inner.error, inner.status
         return self.complete
 
     def describe(self) -> facts.Wait:

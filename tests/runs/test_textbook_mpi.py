@@ -77,6 +77,64 @@ PROGRAMS = {
         for request in requests:
             request.Free()
     """,
+    "some and any of several requests": """
+        got, statuses, status = np.zeros((3, 1)), [], MPI.Status()
+        requests = [comm.Irecv(got[tag], left, tag) for tag in range(3)]
+        out = [MPI.Request.Testsome(requests), MPI.Request.Testany(requests)]
+        comm.Barrier()
+        comm.Send(np.full(1, 5.0), right, 1)
+        out += [MPI.Request.Waitsome(requests, statuses), statuses[0].tag]
+        comm.Barrier()
+        comm.Send(np.full(1, 6.0), right, 2)
+        while not (found := MPI.Request.Testany(requests, status))[1]:
+            pass
+        out += [found, status.tag]
+        comm.Barrier()
+        comm.Send(np.full(1, 4.0), right, 0)
+        while not (found := MPI.Request.Testsome(requests)):
+            pass
+        out += [found, got.tolist(), MPI.Request.Waitsome(requests), MPI.Request.Testsome(requests)]
+        out += [MPI.Request.Testany(requests) == (MPI.UNDEFINED, True)]
+    """,
+    "persistent synchronous and buffered sends": """
+        mine, got, status, out = np.zeros(1), np.zeros(1), MPI.Status(), []
+        MPI.Attach_buffer(bytearray(10_000))
+        synchronous, buffered = comm.Ssend_init(mine, right, 1), comm.Bsend_init(mine, right, 2)
+        receiving = comm.Recv_init(got, left)
+        for step, sending in enumerate([synchronous, buffered] * 2):
+            mine[0] = 10 * step + rank
+            sending.Start()
+            out.append(sending.Wait() if sending is buffered else sending.Test())
+            comm.Barrier()
+            receiving.Start()
+            receiving.Wait(status)
+            sending.Wait()
+            out += [float(got[0]), status.tag]
+        for request in (synchronous, buffered, receiving):
+            request.Free()
+        MPI.Detach_buffer()
+    """,
+    "polling for a later message": """
+        large, small = np.zeros(100_000), np.zeros(1)
+        if rank == 0:
+            comm.Send(large + 1, 1, 1)
+            comm.Send(small + 2, 1, 2)
+        elif rank == 1:
+            first, second = comm.Irecv(large, 0, 1), comm.Irecv(small, 0, 2)
+            while not second.Test():
+                pass
+            first.Wait()
+        out = [float(large.sum()), float(small[0])]
+    """,
+    "a datatype freed before its message comes": """
+        grid, column = np.zeros((3, 4)), MPI.DOUBLE.Create_vector(3, 1, 4).Commit()
+        request = comm.Irecv([grid, 1, column], left)
+        column.Free()
+        comm.Barrier()
+        comm.Send(np.arange(3.0) + rank, right)
+        request.Wait()
+        out = grid.tolist()
+    """,
     "probes": """
         status = MPI.Status()
         sends = [comm.Isend(np.arange(rank + 1, dtype="i"), right, 5), comm.isend("hi", right, 6)]

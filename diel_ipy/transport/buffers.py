@@ -1,0 +1,67 @@
+"""The sizes of buffers and messages, and the two ways in which Open MPI mishandles them.
+
+It writes an oversized message past the end of the buffer, and it counts in 32 bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mpi4py import MPI
+
+TRUNCATES = MPI.get_vendor()[0] == "MPICH"
+"""Whether MPI is known to stop at the end of a buffer. If not, we compare the sizes first."""
+BLOCK = 2**30
+"""More bytes than this travel as one item of a datatype made for them."""
+
+
+def size_of(status: MPI.Status) -> int:
+    """Return the bytes of the message that `status` describes, however many."""
+    return status.Get_elements(MPI.BYTE)
+
+
+def start_bytes(begin: Callable[..., Any], data: Any, *arguments: Any) -> Any:
+    """Return `begin(data, *arguments)`, a send or receive of flat bytes, however many."""
+    if len(data) <= BLOCK:
+        return begin(data, *arguments)
+    blocks, rest = divmod(len(data), BLOCK)
+    block = MPI.BYTE.Create_contiguous(BLOCK)
+    whole = MPI.Datatype.Create_struct([blocks, rest], [0, blocks * BLOCK], [block, MPI.BYTE])
+    try:
+        return begin([data, 1, whole.Commit()], *arguments)
+    finally:  # MPI keeps them for as long as the transfer needs them
+        whole.Free()
+        block.Free()
+
+
+def capacity(buf: Any) -> int:
+    """Return how many bytes of a message fit in `buf`, given in any of mpi4py's forms."""
+    data, *rest = buf if isinstance(buf, list | tuple) else [buf]
+    memory = MPI.buffer(b"" if data is None else data)
+    if memory.readonly and len(memory):
+        raise BufferError("cannot receive into a buffer that is read-only")
+    kind = rest.pop() if rest and isinstance(rest[-1], MPI.Datatype | str) else _format(data)
+    datatype = MPI.Datatype.fromcode(kind) if isinstance(kind, str) else kind
+    if rest and isinstance(rest[0], list | tuple):
+        rest = list(rest[0])
+    count, skipped, *_ = *rest, None, None
+    if count is None:
+        count = len(memory) // (datatype.extent or 1) - (skipped or 0)
+    return int(count * datatype.size)
+
+
+def _format(data: Any) -> str:
+    try:
+        return memoryview(data).format
+    except TypeError:  # None, or a tensor that offers DLPack alone
+        return "B"
+
+
+def too_long(size: int, buf: Any) -> MPI.Exception | None:
+    """Return the error that MPI should raise if `size` bytes do not fit in `buf`."""
+    if TRUNCATES or size <= (room := capacity(buf)):
+        return None
+    error = MPI.Exception(MPI.ERR_TRUNCATE)
+    error.add_note(f"The message has {size:,} bytes, and the buffer has room for {room:,}.")
+    return error
