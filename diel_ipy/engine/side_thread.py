@@ -5,22 +5,21 @@ from __future__ import annotations
 import os
 import threading
 import traceback
-from dataclasses import dataclass
-from functools import partial
+from collections import deque
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from diel_ipy.engine import stacks
+from diel_ipy.engine.crews import Crews
 from diel_ipy.engine.surroundings import end_children
 from diel_ipy.engine.traces import FAULT
 from diel_ipy.executive import messages as m
-from diel_ipy.executive.facts import LaunchKey, Unreceived
+from diel_ipy.executive.facts import LaunchKey
 from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.polling import BURST, spin
 from diel_ipy.transport.post import SIDE, Inbox
-from diel_ipy.transport.wire import Line, Wire
+from diel_ipy.transport.wire import Wire
 from diel_ipy.workflow.plan import Plan
-from diel_ipy.workflow.planner import MAX_CHANNELS
 
 if TYPE_CHECKING:
     from diel_ipy.engine.launch import Launch
@@ -29,16 +28,8 @@ if TYPE_CHECKING:
 _TICK = 0.05
 _INSIST_AFTER = 0.25
 """Seconds that `except` and `finally` blocks get, after a stop."""
-
-
-@dataclass
-class _Crew:
-    """What this worker holds for a crew with boundaries, until they are drained."""
-
-    wire: Wire
-    plan: Plan | None = None
-    launch: m.Launch | None = None
-    expected: dict[Line, int] | None = None
+_FOR_LAUNCH = (m.Stop, m.Survey, m.Propose, m.Decide, m.Release)
+_FOR_CREWS = (m.Discard, m.Carried, m.Taken, m.Reachable)
 
 
 class SideThread:
@@ -51,8 +42,14 @@ class SideThread:
         """Messages for a launch that the main thread has yet to begin."""
         self._last_key: LaunchKey | None = None
         self._stop_at: float | None = None
-        self._crews: dict[tuple[int, int], _Crew] = {}
-        self._moving_since: float | None = None
+        self._crews = Crews(worker.site, worker.uplink, self._bell.ring)
+        self._unserved: list[m.Message] = []
+        """Messages for services that the main thread has yet to register."""
+        self._services = 0
+        self._over: deque[int] = deque(maxlen=64)
+        """The last runs to have ended, for which nothing more is kept."""
+        self._heard_at = 0.0
+        worker.forgetters.append(self._forget)
         self._dozing = self._quitting = False
         self._main = threading.get_ident()
         self._thread = threading.Thread(target=self._serve, name="diel-side", daemon=True)
@@ -76,68 +73,101 @@ class SideThread:
         if order.key.group not in order.bindings:
             return None
         with self.lock:
-            crew = self._crew(order.key.run, order.crew)
-            crew.plan, crew.launch = plan, order._replace(run=None, group=None)
-            crew.wire.first_tag = order.slot * MAX_CHANNELS
-            return crew.wire
+            return self._crews.wire_for(order, plan)
+
+    def wake(self) -> None:
+        """Begin a round now: there is a new service, or work for a chore."""
+        self._bell.ring()
 
     def quit(self) -> None:
         self._quitting = True
         self._bell.ring()
         self._thread.join()
 
-    def _crew(self, run: int, number: int) -> _Crew:
-        if (run, number) not in self._crews:
-            self._crews[run, number] = _Crew(
-                Wire(self._site.wire, self._site.addresses, self._wake)
-            )
-        return self._crews[run, number]
-
-    def _wake(self) -> None:
-        """The main thread has left parcels under way."""
-        idle, self._moving_since = self._moving_since is None, monotonic()
-        if idle:
-            self._bell.ring()
+    def _forget(self, run: int) -> None:
+        with self.lock:
+            self._over.append(run)
+            self._crews.forget(run)
+            self._unserved = [held for held in self._unserved if m.run_of(held) != run]
 
     def _serve(self) -> None:
         try:
-            rang = False
+            rang, outbox = False, self._worker.uplink.outbox
             while not self._quitting:
+                self._take_messages()
                 with self.lock:
                     if rang and self._launch:
                         self._launch.counters.hurry()
-                    while received := spin(self._inbox.poll, 0):
-                        self._handle(received[1])
                     self._stop_if_due()
-                    self._discard()
+                    self._crews.discard()
                     seconds = self._interval()
-                self._move_parcels()
+                self._crews.move_parcels()
+                if any([chore() for chore in self._worker.chores]):  # noqa: C419
+                    seconds = min(seconds, 0.001)
+                if outbox.leaving and not spin(outbox.advance, BURST):
+                    late = monotonic() - outbox.due
+                    seconds = min(seconds, 0.0 if late < 0 else 0.001 if late < 1 else 0.01)
                 self._worker.outputs.flush()
                 rang = self._bell.sleep(seconds)
         except BaseException:  # a worker that cannot be stopped must not go on
             os.write(2, traceback.format_exc().encode())
             os._exit(FAULT)
 
+    def _take_messages(self) -> None:
+        inbox, services = self._inbox, self._worker.services
+        until = monotonic() + _TICK  # or a flood would keep a stop from being carried out
+        while True:
+            if self._services != len(services):
+                with self.lock:
+                    self._services, held, self._unserved = len(services), self._unserved, []
+                for message in held:
+                    self._give(message)
+            if monotonic() > until:
+                return self._bell.ring()
+            if not (received := spin(inbox.poll, BURST if inbox.arriving else 0)):
+                return None
+            if type(message := received[1]) in _FOR_LAUNCH:
+                with self.lock:
+                    self._handle(message)
+            elif isinstance(message, _FOR_CREWS):
+                with self.lock:
+                    self._heard_at = monotonic()
+                    if not (type(message) is m.Carried and message.run in self._over):
+                        self._crews.hear(message)
+            else:
+                self._heard_at = monotonic()
+                self._give(message)
+
+    def _give(self, message: m.Message) -> None:
+        service = self._worker.services.get(type(message))
+        if service and not any(type(held) is type(message) for held in self._unserved):
+            return service(message)
+        with self.lock:
+            if m.run_of(message) not in self._over:
+                self._unserved.append(message)
+
     def _interval(self) -> float:
-        draining = any(crew.expected is not None for crew in self._crews.values())
-        if draining or self._inbox.arriving:
+        if self._inbox.arriving:  # its sender keeps it moving
+            return 0.0
+        if self._crews.draining:
             return 0.001
         if self._stop_at is not None:
             return 0.01
-        if self._moving_since is not None:
-            return 0.001 if monotonic() - self._moving_since < 1 else 0.01
-        if self._launch is None and 0 in self._site.neighbours:
+        if (since := self._crews.moving_since) is not None:
+            return 0.001 if monotonic() - since < 1 else 0.01
+        if len(self._site.neighbours) < self._site.size:  # not every sender can ring
+            if monotonic() - self._heard_at < _TICK:
+                return 0.001
+            return 0.005 if self._launch or self._crews else _TICK
+        if self._launch is None:
             self._dozing = self._last_key is None
             self._last_key = None
             return 1.0 if self._dozing else _TICK
-        return _TICK if 0 in self._site.neighbours else 0.01
+        return 0.005 if self._unserved else _TICK
 
     def _handle(self, message: m.Message) -> None:
         launch, send = self._launch, self._worker.uplink.send
-        if isinstance(message, m.Discard):
-            due = {(self._site.rank_of(w), tag): n for (_, w, tag), n in message.expected.items()}
-            self._crew(message.run, message.crew).expected = due
-        elif launch is None or launch.key != message[0]:
+        if launch is None or launch.key != message[0]:
             self._early = [*self._early[-100:], message]
         elif isinstance(message, m.Stop):
             self._stop_at = monotonic() + message.delay
@@ -176,37 +206,3 @@ class SideThread:
             self._worker.interrupter.interrupt(insist=late > _INSIST_AFTER)
             if late > _INSIST_AFTER:
                 end_children(reap=False)
-
-    def _move_parcels(self) -> None:
-        if (since := self._moving_since) is None:
-            return
-        wires = [crew.wire for crew in list(self._crews.values())]
-        # While the main thread keeps coming back it moves them itself, and would only be slowed.
-        if monotonic() - since > 0.0005:
-            clear = spin(lambda: all([wire.move_parcels() for wire in wires]), BURST)  # noqa: C419
-            if clear and monotonic() - since > _TICK and self._moving_since == since:
-                self._moving_since = None
-
-    def _discard(self) -> None:
-        for (run, number), crew in list(self._crews.items()):
-            if (due := crew.expected) is not None and spin(partial(crew.wire.discard, due), BURST):
-                del self._crews[run, number]
-                if due:
-                    self._worker.uplink.send(
-                        m.Discarded(run, number, tuple(self._unreceived(crew)))
-                    )
-
-    def _unreceived(self, crew: _Crew) -> list[Unreceived]:
-        if crew.plan is None or crew.launch is None:
-            return []
-        bindings, group, found = crew.launch.bindings, crew.launch.key.group, []
-        own = bindings[group].workers.index(self._site.addresses[self._site.rank])
-        for (rank, tag), count in crew.wire.discarded.items():
-            for name, boundary in crew.plan.boundaries.items():
-                for (at, module, peer), route in boundary.routes.items():
-                    channels = (route.channel_in, *[route.channel_out] * (module == peer))
-                    if at == group and tag - crew.wire.first_tag in channels:
-                        theirs = bindings[route.group].workers.index(self._site.addresses[rank])
-                        ends = (f"{peer}[{theirs}]", f"{module}[{own}]")
-                        found.append(Unreceived(*ends, f"on boundary {name!r}", count))
-        return found

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from mpi4py import MPI
 
-from diel_ipy.engine.traces import Pilot, trace
+from diel_ipy.engine.traces import HOME, Pilot, trace
 from diel_ipy.executive.facts import Address
 from diel_ipy.transport.bell import Bell
 from diel_ipy.transport.native import WHOLE_WORLD
@@ -29,9 +29,13 @@ class Site:
     """All ranks make this together. Without a `folder`, each host gets a temporary one."""
 
     def __init__(self, name: str, folder: Path | None) -> None:
+        self.name, self.is_home = name, name == HOME
+        self.remote = False
         self.post, self.wire = WHOLE_WORLD.Dup(), WHOLE_WORLD.Dup()
         self.rank, self.size = self.post.rank, self.post.size
         self.addresses: list[Address] = [(name, rank - 1) for rank in range(self.size)]
+        self.address = self.addresses[self.rank]
+        self._bells: dict[tuple[int, int], Bell] = {}
         host = self.post.Split_type(MPI.COMM_TYPE_SHARED)
         assert isinstance(host, MPI.Intracomm)
         self._owns_folder = folder is None and host.rank == 0
@@ -50,6 +54,12 @@ class Site:
 
     def bell(self, rank: int, lane: int) -> Bell | None:
         return self.own_bell(lane, rank) if rank in self.neighbours else None
+
+    def ring(self, rank: int, lane: int) -> None:
+        if rank in self.neighbours:
+            if (rank, lane) not in self._bells:
+                self._bells[rank, lane] = self.own_bell(lane, rank)
+            self._bells[rank, lane].ring()
 
     def own_bell(self, lane: int, rank: int | None = None) -> Bell:
         kind = "bell" if lane == MAIN else "side-bell"

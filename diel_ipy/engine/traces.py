@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from diel_ipy.executive.facts import Place
 
+HOME = "local"
+"""The name of the site that has the executive."""
 STREAMS = {"stdout": 1, "stderr": 2}
 MAGIC, SENT = b"\0diel\0\0\0", struct.Struct("8sq")
 """A stream's file begins with `MAGIC`, and the offset up to which it has been passed on."""

@@ -69,11 +69,12 @@ class DirectChannel:
     def _look_up(self) -> None:
         if (binding := self._binding()).epoch != self._epoch:
             self._epoch, self._address = binding.epoch, binding.workers[self._rank]
-            where = self._wire.addresses.index(self._address)
-            self._out, self._in = (where, self._tags[0]), (where, self._tags[1])
+            self._out, self._in = (self._wire.line(self._address, tag) for tag in self._tags)
+            self._far = type(self._out[0]) is not int
 
     def send(self, values: Any, sync: bool = False) -> Parcel | None:
-        self._look_up()
+        if self._binding().epoch != self._epoch:
+            self._look_up()
         wire, line = self._wire, self._out
         queue = wire.outgoing[line]
         while queue and wire.delivered(queue[0]):
@@ -84,7 +85,11 @@ class DirectChannel:
         weight = 0
         if self._unconfirmed >= _RECEIPT_EVERY:
             weight, self._unconfirmed, sync = self._unconfirmed, 0, True
-        request = (wire.comm.Issend if sync else wire.comm.Isend)((values, BYTE), *line)
+        request: Any
+        if self._far:
+            request = wire.ferry.send(line, values.view("u1").data, wire.sent[line] + 1, sync)
+        else:
+            request = (wire.comm.Issend if sync else wire.comm.Isend)((values, BYTE), *line)
         wire.sent[line] += 1
         if request.Test():
             return None
@@ -99,12 +104,15 @@ class DirectChannel:
         self._ledger.until(lambda: self._wire.delivered(parcel), describe, heavy=True)
 
     def expect(self, into: Any) -> Arrival:
-        self._look_up()
+        if self._binding().epoch != self._epoch:
+            self._look_up()
         arrival = Arrival(self, into)
         self._expected.append(arrival)
         return arrival
 
     def arrived(self, arrival: Arrival) -> bool:
+        if self._far:
+            return self._landed(arrival)
         wire, status = self._wire, self._status
         while arrival.data is None:
             probe, (source, tag) = wire.comm.Improbe, self._in
@@ -120,6 +128,17 @@ class DirectChannel:
             if not (request.Test() or request.Test()):
                 first.parcel = wire.carry(Parcel(request))
         return arrival.parcel is None or wire.delivered(arrival.parcel)
+
+    def _landed(self, arrival: Arrival) -> bool:
+        wire, line = self._wire, self._in
+        while arrival.data is None:
+            if (values := wire.ferry.take(line, wire.received[line] + 1)) is None:
+                return False
+            wire.received[line] += 1
+            self._heard[0] += 1
+            self._heard[1] += values.nbytes
+            self._expected.popleft().data = values
+        return True
 
     def need(self, arrival: Arrival) -> Need | None:
         if arrival.data is not None:

@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import mmap
 import pickle
+import threading
 from collections import deque
+from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 from mpi4py import MPI
@@ -23,16 +26,30 @@ JOIN = 4
 
 _CODES = {kind: code for code, kind in enumerate(KINDS)}
 _PARTS = -1
+_SLOWEST = 500e6
+"""Bytes a second."""
 
 
-def post(comm: MPI.Comm, rank: int, lane: int, message: Message, sync: bool = False) -> list[Any]:
-    """Start sending, and return the requests. With `sync`, they end once it has been received."""
+def post(
+    comm: MPI.Comm,
+    rank: int,
+    lane: int,
+    message: Message,
+    sync: bool = False,
+    sizes: list[int] | None = None,
+) -> list[Any]:
+    """Start sending, and return the requests. With `sync`, they end once it has been received.
+
+    The lengths of a large message's parts are added to `sizes`.
+    """
     buffers: list[pickle.PickleBuffer] = []
     data = pickle.dumps((_CODES[type(message)], *message), 5, buffer_callback=buffers.append)
     send = comm.Issend if sync else comm.Isend
     if not buffers and len(data) <= EAGER:
         return [send(data, rank, lane)]
     parts = [data, *(buffer.raw() for buffer in buffers)]
+    if sizes is not None:
+        sizes += map(len, parts)
     announcement = send(pickle.dumps((_PARTS, *map(len, parts))), rank, lane)
     return [announcement, *(comm.Isend([part, MPI.BYTE], rank, lane + 1) for part in parts)]
 
@@ -45,6 +62,63 @@ def empty_buffer(size: int) -> Any:
     if hasattr(mmap, "MADV_HUGEPAGE"):
         memory.madvise(mmap.MADV_HUGEPAGE)
     return memoryview(memory)
+
+
+class Sending:
+    """A message in an outbox. Once it is `gone`, its buffers are free."""
+
+    __slots__ = ("gone", "outbox", "requests", "size", "target")
+
+    def __init__(
+        self, outbox: Outbox, target: tuple[int, int], requests: list[Any], size: int
+    ) -> None:
+        self.outbox, self.target, self.requests, self.size = outbox, target, requests, size
+        self.gone = False
+
+    def test(self) -> bool:
+        """Let MPI work on it, and return whether it is gone."""
+        if not self.gone:
+            self.outbox.advance()
+        return self.gone
+
+
+class Outbox:
+    """Sends without waiting. Whoever else posts on `comm` must hold `lock` to do so."""
+
+    def __init__(
+        self, comm: MPI.Comm, lock: threading.Lock, ring: Callable[[int, int], None]
+    ) -> None:
+        self._comm, self._lock, self._ring = comm, lock, ring
+        self.leaving: dict[tuple[int, int], deque[Sending]] = {}
+        self.backlog = 0
+        self.due = 0.0
+        """When all should have left, if the receivers are taking it."""
+
+    def send(self, rank: int, lane: int, message: Message) -> Sending:
+        sizes: list[int] = []
+        with self._lock:
+            requests = post(self._comm, rank, lane, message, sizes=sizes)
+            sending = Sending(self, (rank, lane), requests, sum(sizes) or EAGER)
+            sending.gone = NativeRequest.Testall(requests)
+            if not sending.gone:
+                self.leaving.setdefault(sending.target, deque()).append(sending)
+                self.backlog += sending.size
+                self.due = monotonic() + 0.002 + self.backlog / _SLOWEST
+        self._ring(rank, lane)
+        return sending
+
+    def advance(self) -> bool:
+        """Let MPI work on the messages, and return whether none is left."""
+        with self._lock:
+            for target, queue in list(self.leaving.items()):
+                while queue and NativeRequest.Testall(queue[0].requests):
+                    sending = queue.popleft()
+                    sending.gone, sending.requests = True, []
+                    self.backlog -= sending.size
+                    self._ring(*target)
+                if not queue:
+                    del self.leaving[target]
+            return not self.leaving
 
 
 class Inbox:

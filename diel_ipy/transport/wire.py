@@ -15,11 +15,12 @@ from typing import Any
 from mpi4py import MPI
 
 from diel_ipy.executive.facts import WIRE, Address, Counts
+from diel_ipy.transport.ferry import Ferry
 from diel_ipy.transport.polling import SPIN, spin
 from diel_ipy.transport.post import empty_buffer
 
-Line = tuple[int, int]
-"""The peer's rank in the MPI world, and a tag."""
+Line = tuple[Any, int]
+"""The peer's rank in the MPI world, or its address if it is on another site; and a tag."""
 
 
 class Parcel:
@@ -33,9 +34,9 @@ class Parcel:
 
 class Wire:
     def __init__(
-        self, comm: MPI.Comm, addresses: Sequence[Address], wake: Callable[[], None]
+        self, comm: MPI.Comm, addresses: Sequence[Address], wake: Callable[[], None], ferry: Ferry
     ) -> None:
-        self.comm, self.addresses, self._wake = comm, addresses, wake
+        self.comm, self.addresses, self._wake, self.ferry = comm, addresses, wake, ferry
         self.sent: dict[Line, int] = defaultdict(int)
         self.received: dict[Line, int] = defaultdict(int)
         self.outgoing: dict[Line, deque[Parcel]] = defaultdict(deque)
@@ -45,6 +46,12 @@ class Wire:
         self._parcels: dict[Parcel, None] = {}
         self._lock = threading.Lock()  # the side thread moves parcels while the user computes
         self.discarded: Counter[Line] = Counter()
+
+    def line(self, worker: Address, tag: int) -> Line:
+        return worker[1] + 1 if worker[0] == self.addresses[0][0] else worker, tag
+
+    def peer(self, line: Line) -> Address:
+        return self.addresses[line[0]] if type(line[0]) is int else line[0]
 
     def carry(self, parcel: Parcel) -> Parcel:
         with self._lock:
@@ -83,17 +90,25 @@ class Wire:
 
     def counts(self) -> tuple[Counts, Counts]:
         def named(counts: dict[Line, int]) -> Counts:
-            return {(WIRE, self.addresses[r], tag): n for (r, tag), n in list(counts.items())}
+            return {(WIRE, self.peer(line), line[1]): n for line, n in list(counts.items())}
 
         return named(self.sent), named(self.received)
 
     def discard(self, expected: dict[Line, int]) -> bool:
         """Receive and drop what is still due. Return whether the wire is now clear."""
-        status = MPI.Status()
+        self.ferry.over = arrived = True
         for line, count in expected.items():
-            while self.received[line] < count and (found := self.comm.Improbe(*line, status)):
-                self.carry(Parcel(found.Irecv(empty_buffer(status.Get_count()))))
+            while self.received[line] < count and self._drop(line):
                 self.received[line] += 1
                 self.discarded[line] += 1
-        arrived = all(self.received[line] >= count for line, count in expected.items())
+            lost = self.peer(line)[0] in self.ferry.unreachable
+            arrived &= lost or self.received[line] >= count
         return all(map(self.delivered, list(self._parcels))) and arrived
+
+    def _drop(self, line: Line) -> bool:
+        if type(line[0]) is not int:
+            return self.ferry.take(line, 0) is not None
+        if not (found := self.comm.Improbe(*line, status := MPI.Status())):
+            return False
+        self.carry(Parcel(found.Irecv(empty_buffer(status.Get_count()))))
+        return True
