@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from diel_ipy.executive import messages as m
-from diel_ipy.executive.facts import Activity, Glance, LaunchKey, Rank
+from diel_ipy.executive.facts import Activity, Edge, Glance, LaunchKey, Place, Rank
 from diel_ipy.records.frames import FieldFrame
 from diel_ipy.records.launches import module_of
 from diel_ipy.workflow.plan import Plan
 
 FRAMES, FRAME_BYTES, SPANS, SIZES = 240, 48 * 2**20, 20_000, 600
+CALLS, HANDSHAKES = 4000, 400
 REELS = 6
 """How many fields are kept for replay."""
 
@@ -48,6 +49,12 @@ class Reel:
             self._size, self._spacing = sum(kept.size for kept in self.frames), 2 * self._spacing
 
 
+def _plain(value: Any) -> Any:
+    if hasattr(value, "_fields"):
+        return {name: _plain(field) for name, field in value._asdict().items()}
+    return tuple(map(_plain, value)) if isinstance(value, tuple) else value
+
+
 class Observations:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -65,9 +72,39 @@ class Observations:
         self.glance: Glance | None = None
         self.sizes: list[tuple[float, int]] = []
         """How many tuples there were, and when."""
+        self.calls: list[m.Called] = []
+        self.handshakes: list[m.Handshake] = []
+        self.samples: dict[tuple[str, int], m.Sampled] = {}
+        """The latest of each module and rank."""
 
     def hear(self, event: m.Message) -> None:
         """Take an event that matters to the views alone."""
+        if isinstance(event, m.Called) and len(self.calls) < CALLS:
+            self.calls.append(event)
+        elif isinstance(event, m.Handshake) and len(self.handshakes) < HANDSHAKES:
+            self.handshakes += [event] * (event not in self.handshakes)
+        elif isinstance(event, m.Sampled):
+            module = module_of(self._plan, event.key)
+            self.samples[module, event.rank] = event
+            rank = event.size
+            while self.samples.pop((module, rank), None):  # the ring has shrunk
+                rank += 1
+
+    def saved(self) -> dict[str, Any]:
+        """Return what `hear` has kept, as plain data."""
+        kept: dict[str, list[Any]] = {"calls": self.calls, "handshakes": self.handshakes}
+        kept["samples"] = list(self.samples.values())
+        return {name: [_plain(event) for event in events] for name, events in kept.items()}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        for row in saved.get("calls", ()):
+            line = row["line"] and Place(**row["line"])
+            self.hear(m.Called(**{**row, "key": LaunchKey(**row["key"]), "line": line}))
+        for row in saved.get("handshakes", ()):
+            self.hear(m.Handshake(**row))
+        for row in saved.get("samples", ()):
+            edges = tuple(Edge(**edge) for edge in row["edges"])
+            self.hear(m.Sampled(**{**row, "key": LaunchKey(**row["key"]), "edges": edges}))
 
     def frame(self, frame: FieldFrame) -> None:
         if frame.name in self.reels or len(self.reels) < REELS:
