@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from diel_ipy.cluster import launcher
+from diel_ipy.cluster import mpis
 from diel_ipy.cluster.cluster import Cluster
 from diel_ipy.cluster.limits import Quota
 from diel_ipy.errors import ClusterError, DielError, counted
@@ -29,7 +29,7 @@ def examine() -> bool:
     """Print the result of each check, and return whether all is well."""
     checks = {
         "MPI": _library,
-        "launcher": lambda: str(launcher.find_mpiexec()),
+        "launcher": lambda: str(mpis.find("mpich").mpiexec),
         "limits": _limits,
         "exchange": _exchange,
         "widgets": _widgets,

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
-
-import psutil
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from diel_ipy.cluster import launcher
+from diel_ipy.cluster.addresses import address_for
+from diel_ipy.cluster.direct import DirectRanks
 from diel_ipy.cluster.setup import Setup
 from diel_ipy.engine.serve import serve
-from diel_ipy.engine.traces import DUMP_SIGNAL, Pilot, trace
+from diel_ipy.engine.traces import Pilot, trace
 from diel_ipy.errors import ClusterError
 from diel_ipy.transport.control import ControlSocket
+
+if TYPE_CHECKING:
+    from diel_ipy.cluster.jobs.ranks import JobRanks
 
 T = TypeVar("T")
 
 SITE = "local"
-START_LIMIT = 25.0
-"""Seconds without any progress, after which a start has failed."""
+_NEXT = "Run `diel doctor` to check this installation."
 
 
 class Abandoned(Exception):
@@ -38,7 +38,12 @@ class EndedEarly(ClusterError):
 
 
 class Engines:
-    """Making one starts `workers` and a rank 0, and returns when they are ready."""
+    """Making one starts `workers` and a rank 0, and returns when they are ready.
+
+    Each rank calls `entry(folder, invitation, ranks, facts)`, the folder being one of its own
+    host. Rank 0 then dials the kernel and sends the pilots. Meanwhile `on_state` hears "queued",
+    "installing" or "starting", with a sentence, and the start ends once `abandoned()` is true.
+    """
 
     def __init__(
         self,
@@ -52,108 +57,110 @@ class Engines:
         import ipyparallel.cluster.launcher  # noqa: F401  (slow, so before there is a folder to leak)
 
         if isinstance(setup, int):
-            setup, workers, abandoned = Setup(), setup, workers
-        launcher.find_mpiexec()
-        self.setup, self.site = setup, site
-        self.workers, self._abandoned = workers, abandoned
-        self.ends_at = setup.walltime and time.time() + setup.walltime
-        facts = {
-            "ends_at": self.ends_at,
-            "bind": setup.bind,
-            "remote": False,
-            "address": "127.0.0.1",
-        }
-        on_state("starting", "")
+            setup, workers, abandoned = Setup.of(), setup, workers
+        self.setup, self.site, self.workers = setup, site, workers
+        self._abandoned, self._on_state, self._state = abandoned, on_state, ("", "")
         self.environment = dict(os.environ)
-        self.control, invitation = ControlSocket.listen()
+        self.address = address_for(setup)
+        self.control, invitation = ControlSocket.listen(self.address)
         self.folder = Path(tempfile.mkdtemp(prefix="diel-"))
-        self._launchers: list[Any] = []
+        self._launchers = launcher.Launchers(self.folder)
+        self._closers = contextlib.ExitStack()
+        self._closers.callback(shutil.rmtree, self.folder, ignore_errors=True)
+        self._closers.callback(self.control.close)
+        self._closers.callback(self._launchers.kill)
         try:
-            cluster = launcher.launch(self.folder, workers + 1)
-            self._launchers = [cluster.controller, *cluster.engines.values()]
-            connection_file = cluster.controller.connection_files["client"]
-            self._await(lambda: _is_written(connection_file), "the controller")
-            with contextlib.closing(launcher.connect(connection_file)) as client:
-                for count in range(workers + 1):
-                    self._await(lambda: len(client.ids) > count, "the engines")  # noqa: B023
-                given = (self.folder, invitation, workers + 1)
-                call = (entry, *given, facts) if entry else (serve, SITE, *given)
-                applied = client[:].apply_async(*call)
-                ready = self._await(lambda: list(self.control.receive()) or applied.ready(), "MPI")
-                if ready is True:
-                    raise ClusterError(f"the engines could not start: {applied.exception()}")
-            self.pilots: list[Any] = ready if entry else [Pilot(*pilot) for pilot in ready]
+            self._launchers.start_controller(self.address)
+            self._ranks = self._start_ranks()
+            self._closers.callback(self._ranks.close)
+            self.pilots = self._enter(entry, invitation)
+            self._ranks.started()
         except BaseException:
             self.kill()
             raise
 
     def dead(self) -> list[int]:
-        """Return the ranks whose processes have ended."""
-        return [rank for rank, pilot in enumerate(self.pilots) if not psutil.pid_exists(pilot.pid)]
+        """Return the ranks whose processes have ended, or whose hosts no longer answer."""
+        return self._ranks.dead([pilot.pid for pilot in self.pilots])
 
     def first_exit(self) -> tuple[int, int] | None:
         """Return the first rank to have ended by itself, and its status as a shell gives it."""
-        exits = [path for path in self.folder.glob("rank-*.exit") if path.stat().st_size]
-        if not exits:
-            return None
-        first = min(exits, key=lambda path: path.stat().st_mtime_ns)
-        return int(first.stem.removeprefix("rank-") or 0), int(first.read_text())
+        return self._ranks.first_exit()
 
-    def dump_stacks(self, ranks: list[int]) -> None:
-        """Make these ranks write their stacks, which then appear in `folder`."""
+    def fate(self) -> str:
+        """Say what took ranks away from outside, such as the batch system, or return ""."""
+        return self._ranks.fate()
+
+    def dump_stacks(self, ranks: Iterable[int]) -> None:
+        """Make these ranks write their stacks among their traces."""
         for rank in ranks:
-            with contextlib.suppress(OSError):
-                os.kill(self.pilots[rank].pid, DUMP_SIGNAL)
+            self._ranks.dump_stack(rank, self.pilots[rank].pid)
 
     def fetch_traces(self) -> None:
-        """Bring the ranks' traces in `folder` up to date. Local ranks write theirs there."""
+        """Bring the ranks' traces in `folder` up to date."""
+        self._ranks.fetch_traces()
 
     def kill(self) -> None:
-        guards = [one.process for one in self._launchers if one.process]
-        for guard in guards:
-            with contextlib.suppress(psutil.Error):
-                guard.terminate()
-        for one in self._launchers:
-            one._wait_thread.join(10)
-        self.control.close()
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _await(self, ready: Callable[[], T], what: str) -> T:
-        deadline = time.monotonic() + START_LIMIT
-        while not (result := ready()):
-            if self._abandoned():
-                raise Abandoned
-            guards_live = all(one.process.is_running() for one in self._launchers)
-            if not guards_live or self.first_exit() or any(self.folder.glob("*.ended")):
-                raise EndedEarly(f"the cluster could not start: {self.last_complaint()}\n{_NEXT}")
-            if time.monotonic() > deadline:
-                raise ClusterError(f"{what} did not start within {START_LIMIT:g} s.\n{_NEXT}")
-            time.sleep(0.005)
-        return result
+        self._closers.close()
 
     def last_complaint(self) -> str:
         """Return the one line of the logs that says most about why a process ended."""
-        logs = [Path(one.output_file) for one in self._launchers]
+        self.fetch_traces()
+        logs = self._launchers.logs()
+        logs += [trace(self.folder, rank, "log") for rank in range(self.workers + 1)]
         logs += [trace(self.folder, rank, "stderr") for rank in range(1, self.workers + 1)]
         text = "\n".join(log.read_text(errors="replace") for log in logs if log.exists())
-        lines = [line.strip(" \x00") for line in text.splitlines() if line.strip()]
-        for sign in (
-            r"^[\w.]*(Error|Exception)\b.*",
-            r"(?i).*\b(error|fatal|critical|cannot|abort).*",
-        ):
-            if found := [line for line in lines if re.search(sign, line)]:
-                return re.sub(r"^\[[^]]*\] *(\[[^]]*\] *)?", "", found[-1 if "^" in sign else 0])[
-                    :300
-                ]
+        if found := launcher.complaint(text):
+            return found
         exit = self.first_exit()
         return f"an engine ended with status {exit[1]}." if exit else "a launcher ended at once."
 
+    def _start_ranks(self) -> DirectRanks | JobRanks:
+        if not self.setup.scripted:
+            return DirectRanks(self._launchers, self.setup.mpi, self.workers + 1)
+        from diel_ipy.cluster.jobs.ranks import JobRanks
 
-_NEXT = "Run `diel doctor` to check this installation."
+        return JobRanks(self._launchers, self.setup, self.workers, self.site, self.address)
+
+    def _enter(self, entry: Any, invitation: Any) -> list[Any]:
+        """Have every engine call `entry`, and return the pilots."""
+        ranks, file = self.workers + 1, self._launchers.connection_file("client")
+        self._await(lambda: self._launchers.connection("client"), "the controller")
+        with contextlib.closing(launcher.connect(str(file))) as client:
+            for count in range(ranks):
+                self._await(lambda: len(client.ids) > count, "the engines")  # noqa: B023
+            limits = [one for one in (self._ranks.seconds_left, self.setup.walltime) if one]
+            self.ends_at = time.time() + limits[0] if limits else None
+            facts = {"ends_at": self.ends_at, "bind": self.setup.bind}
+            facts |= {"remote": self.setup.remote, "address": self.address}
+            folder = None if self.setup.scripted else self.folder
+            applied = client[:].apply_async(_call, entry, folder, invitation, ranks, facts)
+            ready = self._await(lambda: list(self.control.receive()) or applied.ready(), "MPI")
+            if isinstance(ready, bool):
+                raise ClusterError(f"the engines could not start: {applied.exception()}")
+        return ready if entry else [Pilot(*pilot) for pilot in ready]
+
+    def _await(self, ready: Callable[[], T], what: str) -> T:
+        since = time.monotonic()
+        while not (result := ready()):
+            if self._abandoned():
+                raise Abandoned
+            self._ranks.check_start()
+            if (state := self._ranks.state) != self._state:
+                self._state, since = state, time.monotonic()
+                self._on_state(*state)
+            if self._launchers.ended() or self.first_exit():
+                # To try again would be to queue again.
+                kind = ClusterError if self.setup.scripted else EndedEarly
+                raise kind(f"the cluster could not start: {self.last_complaint()}\n{_NEXT}")
+            if (limit := self._ranks.patience) and time.monotonic() > since + limit:
+                raise ClusterError(f"{what} did not start within {limit:g} s.\n{_NEXT}")
+            time.sleep(0.005 if state[0] == "starting" else 0.05)
+        return result
 
 
-def _is_written(path: str) -> bool:
-    try:
-        return bool(json.loads(Path(path).read_text()))
-    except (OSError, ValueError):
-        return False
+def _call(entry: Any, folder: Path | None, *given: Any) -> None:
+    """Run on an engine. The keeper of a job's rank has started it in its host's folder."""
+    if entry is None:
+        return serve(SITE, folder or Path.cwd(), *given[:2])
+    entry(folder or Path.cwd(), *given)

@@ -3,6 +3,7 @@
     python guard.py KERNEL_PID FOLDER NAME COMMAND...
 
 It polls for its parent: a pipe would stay open in any child that the kernel has forked.
+At its end it runs the shell script FOLDER/NAME.farewell, if there is one.
 It is run as a file, so that it need not import the package.
 """
 
@@ -11,11 +12,13 @@ import ctypes
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 _BECOME_SUBREAPER = 36
+_SEGMENTS = ("/dev/shm/mpich_", "/dev/shm/vader_segment", "/dev/shm/sm_segment")
 
 
 def main(kernel: int, folder: str, name: str, command: list[str]) -> None:
@@ -33,6 +36,9 @@ def main(kernel: int, folder: str, name: str, command: list[str]) -> None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         kill_descendants()
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            farewell = Path(folder, f"{name}.farewell").read_text()
+            subprocess.run(["/bin/sh", "-c", farewell], cwd="/", timeout=60, check=False)
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -52,7 +58,7 @@ def kill_descendants() -> None:
         for process in descendants:
             with contextlib.suppress(OSError):  # a rank that is still starting has not unlinked it
                 for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines():
-                    if "/dev/shm/mpich_" in line:
+                    if any(segment in line for segment in _SEGMENTS):
                         Path(line[line.index("/dev/shm/") :]).unlink(missing_ok=True)
         for process in descendants:
             with contextlib.suppress(psutil.Error):

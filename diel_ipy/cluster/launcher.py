@@ -1,93 +1,143 @@
-"""Starting a controller and MPI engines on this host, through ipyparallel."""
+"""Starting a controller and MPI engines, through ipyparallel's launchers."""
 
 from __future__ import annotations
 
-import asyncio
-import importlib.metadata
+import contextlib
+import json
 import logging
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
-from diel_ipy.errors import ClusterError
-from diel_ipy.workflow.job import THREAD_VARIABLES
+import psutil
 
-# The shell outlives its engine, to record how that ended. It then waits, so that mpiexec does not
-# kill the other ranks before the executive has passed on what it knows.
-_RECORD_EXIT = '"$@"; echo $? > "rank-$PMI_RANK.exit"; exec sleep 600'
+from diel_ipy.cluster import mpis
 
-_CONTROLLER_OPTIONS = [
-    *("--usethreads", "--nodb", "--ip=127.0.0.1", "--location=127.0.0.1"),
-    # An engine registers at a heartbeat. We watch the processes ourselves after that.
-    *("--HeartMonitor.period=100", "--HeartMonitor.max_heartmonitor_misses=1000000"),
-]
-_ENGINE_OPTIONS = [
+LOOPBACK = "127.0.0.1"
+ENGINE = ["-P", "-m", "ipyparallel.engine"]
+ENGINE_OPTIONS = [
     *("--IPEngine.enable_nanny=False", "--IPEngine.max_heartbeat_misses=0"),
     *("--IPEngine.wait_for_url_file=60", "--IPEngine.timeout=60"),
 ]
-
-
-def find_mpiexec() -> Path:
-    """Return the `mpich` wheel's launcher for one host, which opens no port."""
-    try:
-        files = importlib.metadata.files("mpich") or []
-    except importlib.metadata.PackageNotFoundError:
-        files = []
-    for file in files:
-        if file.name == "mpiexec.gforker" and (path := Path(str(file.locate()))).exists():
-            return path.resolve()
-    raise ClusterError(
-        "MPI's launcher, mpiexec.gforker, is missing."
-        f"\nInstall it with: {sys.executable} -m pip install --force-reinstall mpich"
-    )
+_CONTROLLER_OPTIONS = [
+    *("--usethreads", "--nodb"),
+    # An engine registers at a heartbeat. We watch the processes ourselves after that.
+    *("--HeartMonitor.period=100", "--HeartMonitor.max_heartmonitor_misses=1000000"),
+]
+# The shell outlives its engine, to record how that ended. It then waits, so that mpiexec does not
+# kill the other ranks before the executive has passed on what it knows.
+_RECORD_EXIT = '"$@"; echo $? > "rank-${PMI_RANK:-$PMIX_RANK}.exit"; exec sleep 600'
 
 
 def mpi_environment() -> dict[str, str]:
-    """Return the variables for ranks on one host. Those that the user has set are kept."""
-    threads = dict.fromkeys(THREAD_VARIABLES, os.environ.get("OMP_NUM_THREADS", "1"))
-    # Shared memory alone: UCX's TCP listens on every interface, and its POSIX memory overflows
-    # a container's /dev/shm.
-    wanted = {**threads, "UCX_TLS": "self,sysv"}
-    return {name: os.environ.get(name, value) for name, value in wanted.items()}
+    """Return the variables for MPICH's ranks on one host."""
+    environment = mpis.Mpi(Path(), "mpich").environment()
+    del environment["DIEL_MPIEXEC"]
+    return environment
 
 
-def launch(folder: Path, ranks: int) -> Any:
-    """Start the processes, each under a guard, and return ipyparallel's `Cluster` at once."""
-    import ipyparallel
-    from traitlets.config import Config
+class Launchers:
+    """ipyparallel's launchers for one set of engines. Each process here runs under a guard."""
 
-    guard = [sys.executable, "-P", str(Path(__file__).with_name("guard.py"))]
-    guard += [str(os.getpid()), str(folder)]
-    python = [sys.executable, "-P", "-m"]
-    environment = {**mpi_environment(), "IPP_ENABLE_CURVE": "1"}
-    config = Config()
-    controller, engines = config.LocalControllerLauncher, config.MPIEngineSetLauncher
-    controller.controller_cmd = [*guard, "controller", *python, "ipyparallel.controller"]
-    engines.mpi_cmd = [*guard, "engines", str(find_mpiexec())]
-    engines.engine_cmd = ["/bin/sh", "-c", _RECORD_EXIT, "rank", *python, "ipyparallel.engine"]
-    engines.engine_args = _ENGINE_OPTIONS
-    controller.environment, engines.environment = environment, dict(environment)
-    log = logging.Logger("diel_ipy.launcher", logging.CRITICAL)
-    cluster = ipyparallel.Cluster(
-        engines="mpi",
-        controller_args=_CONTROLLER_OPTIONS,
-        profile_dir=str(folder),
-        cluster_id="",
-        cluster_file="",
-        config=config,
-        log=log,
-        load_profile=False,
-        shutdown_atexit=False,
-        send_engines_connection_env=False,  # so that engines need not wait for the controller
-    )
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._started: list[Any] = []
+        self._connections: dict[str, str] = {}
 
-    async def start() -> None:
-        await cluster.start_controller()
-        await cluster.start_engines(ranks)
+    def make(self, kind: str, **traits: Any) -> Any:
+        from ipyparallel.cluster import launcher
 
-    asyncio.run(start())
-    return cluster
+        log = logging.Logger("diel_ipy.launcher", logging.CRITICAL)
+        folders = {"profile_dir": str(self.folder), "work_dir": str(self.folder)}
+        return getattr(launcher, kind)(log=log, **folders, **traits)
+
+    def start_controller(self, address: str) -> None:
+        """It answers only those who have its key, which is in the folder."""
+        self._start(
+            "LocalControllerLauncher",
+            controller_cmd=self._guarded("controller", sys.executable, "-P", "-m"),
+            controller_args=[
+                *("ipyparallel.controller", f"--ip={address}", f"--location={address}"),
+                *_CONTROLLER_OPTIONS,
+            ],
+            environment={"IPP_ENABLE_CURVE": "1"},
+        )
+
+    def start_engines(self, mpi: mpis.Mpi, ranks: int) -> None:
+        self._start(
+            "MPIEngineSetLauncher",
+            ranks,
+            mpi_cmd=self._guarded("engines", str(mpi.mpiexec)),
+            mpi_args=mpi.options(),
+            engine_cmd=["/bin/sh", "-c", _RECORD_EXIT, "rank", sys.executable, *ENGINE],
+            engine_args=ENGINE_OPTIONS,
+            environment=mpi.environment(self.folder),
+        )
+
+    def start_job(self, command: list[str]) -> None:
+        self._start("LocalProcessLauncher", cmd_and_args=self._guarded("job", *command))
+
+    def connection_file(self, kind: str) -> Path:
+        return Path(self._started[0].connection_files[kind])
+
+    def connection(self, kind: str) -> str:
+        """Return the text of that file, once the controller has written all of it, or else ""."""
+        if kind not in self._connections:
+            with contextlib.suppress(OSError, ValueError):
+                json.loads(text := self.connection_file(kind).read_text())
+                self._connections[kind] = text
+        return self._connections.get(kind, "")
+
+    def logs(self) -> list[Path]:
+        """Return the files of the controller's output, and then of what was started after it."""
+        return [Path(one.output_file) for one in self._started]
+
+    def ended(self) -> bool:
+        live = all(one.process.is_running() for one in self._started)
+        return not live or any(self.folder.glob("*.ended"))
+
+    def kill(self) -> None:
+        for one in self._started:
+            with contextlib.suppress(psutil.Error):
+                one.process.terminate()
+        for one in self._started:
+            one._wait_thread.join(10)
+
+    def _guarded(self, name: str, *command: str) -> list[str]:
+        guard = [sys.executable, "-P", str(Path(__file__).with_name("guard.py"))]
+        unset = [word for variable in mpis.inherited(os.environ) for word in ("-u", variable)]
+        return ["env", *unset, *guard, str(os.getpid()), str(self.folder), name, *command]
+
+    def _start(self, kind: str, *arguments: int, **traits: Any) -> None:
+        one = self.make(kind, **traits)
+        one.loop = _no_loop()
+        one.start(*arguments)
+        self._started.append(one)
+
+
+def _no_loop() -> Any:
+    """A launcher reports its end to an event loop, and then deletes its log, which we want."""
+    from tornado.ioloop import IOLoop
+
+    class NoLoop(IOLoop):
+        def add_callback(self, *arguments: Any, **keywords: Any) -> None:
+            pass
+
+    return object.__new__(NoLoop)
+
+
+def complaint(text: str) -> str:
+    """Return the one line of a log that says most about why a process ended, or ""."""
+    lines = [line.strip(" \x00") for line in text.splitlines() if line.strip()]
+    for sign, which in (
+        (r"^[\w.]*(Error|Exception)\b", -1),
+        (r"(?i)\b(error|fatal|critical|cannot|abort)", 0),
+    ):
+        if found := [line for line in lines if re.search(sign, line)]:
+            return re.sub(r"^\[[^]]*\] *(\[[^]]*\] *)?", "", found[which])[:300]
+    return ""
 
 
 def connect(connection_file: str) -> Any:

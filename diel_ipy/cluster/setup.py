@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import ipaddress
 import json
-import math
 import numbers
 import os
 import re
@@ -84,6 +83,7 @@ class Setup:
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         if "profile" in given:
             given = _read_profile(given.pop("profile")) | given
+        given.setdefault("mpi", os.environ.get("DIEL_MPI") or cls.mpi)
         for key in given.keys() - _CHECKS.keys():
             raise WorkflowError(f"{key!r} is not an option of a cluster.{nearest(key, _CHECKS)}")
         setup = cls(**{key: _CHECKS[key](value) for key, value in given.items()})
@@ -101,6 +101,11 @@ class Setup:
     def remote(self) -> bool:
         """Whether the engines may be on other hosts, which share no folder with the kernel."""
         return self.launcher != "local"
+
+    @property
+    def scripted(self) -> bool:
+        """Whether the engines start from a job script, and not straight from the kernel."""
+        return bool(self.remote or self.setup or self.requirements or self.python)
 
     def spread(self, workers: int) -> list[tuple[str, int]]:
         """Return each host that is used, with its number of ranks. The first has rank 0 too."""
@@ -170,6 +175,12 @@ def _line(value: Any, what: str) -> str:
     return text
 
 
+def _directive(value: Any, what: str) -> str:
+    if "\\" in (text := _line(value, what)):  # Slurm and PBS disagree on how to quote one
+        raise WorkflowError(f"{what} cannot have a backslash in it, as {text} has.")
+    return text
+
+
 def _launcher(value: Any) -> str:
     if value not in LAUNCHERS:
         hint = nearest(value, LAUNCHERS) or f"\nChoose from {', '.join(LAUNCHERS)}."
@@ -196,22 +207,26 @@ def _hosts(value: Any) -> tuple[Host, ...]:
     return tuple(hosts.values())
 
 
-def _walltime(value: Any) -> float:
-    seconds = math.nan
+def seconds(value: Any) -> float | None:
+    """Read 90, "30m", "01:30:00" or "1-12:00:00". Anything else, such as UNLIMITED, is None."""
     if isinstance(value, timedelta):
-        seconds = value.total_seconds()
-    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
-        seconds = float(value)
-    elif match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", str(value)):
-        seconds = float(match[1]) * _SECONDS[match[2] or "s"]
-    elif match := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]\d)", str(value)):
+        return value.total_seconds()
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return float(value)
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", str(value)):
+        return float(match[1]) * _SECONDS[match[2] or "s"]
+    if match := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]\d)", str(value)):
         parts = zip(match.groups("0"), "dhms", strict=True)
-        seconds = sum(float(part) * _SECONDS[unit] for part, unit in parts)
-    if not 0 < seconds <= _LONGEST:
+        return sum(float(part) * _SECONDS[unit] for part, unit in parts)
+    return None
+
+
+def _walltime(value: Any) -> float:
+    if not 0 < (span := seconds(value) or 0.0) <= _LONGEST:
         raise WorkflowError(
             f"{value!r} is not a wall time of up to a year. Write 90s, 30m, 2h or 01:30:00."
         )
-    return seconds
+    return span
 
 
 def _file(value: Any, what: str) -> str:
@@ -255,8 +270,8 @@ _CHECKS: dict[str, Any] = {
     "launcher": _launcher,
     "mpi": _mpi,
     "hosts": _hosts,
-    "queue": lambda value: _line(value, "the queue"),
-    "account": lambda value: _line(value, "the account"),
+    "queue": lambda value: _directive(value, "the queue"),
+    "account": lambda value: _directive(value, "the account"),
     "walltime": _walltime,
     "setup": lambda value: _texts(value, "the set-up lines"),
     "template": lambda value: _file(value, "the template"),

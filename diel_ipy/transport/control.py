@@ -6,12 +6,12 @@ import hmac
 import pickle
 import secrets
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import zmq
 
-from diel_ipy.executive.messages import Message
-
+PATIENCE = 30.0
+"""Seconds of silence after which another host counts as gone."""
 _PIECE = 8 * 2**20
 """Each piece is encrypted into a copy, so large buffers go in pieces of this size."""
 
@@ -31,17 +31,23 @@ class ControlSocket:
         self._context = zmq.Context()
         self.socket = self._context.socket(kind)
         self.socket.linger = self.socket.sndhwm = self.socket.rcvhwm = 0
+        self._breaks: zmq.Socket[bytes] | None = None
         self._token = token
-        self._route: list[bytes] = []
+        self.route: list[bytes] = []
+        """Whom the kernel's end sends to: the last that it heard, unless this is set."""
         self._routed = kind == zmq.ROUTER
 
     @classmethod
-    def listen(cls) -> tuple[ControlSocket, Invitation]:
-        """Open the kernel's end, on loopback. It can send once it has received something."""
+    def listen(cls, host: str = "127.0.0.1") -> tuple[ControlSocket, Invitation]:
+        """Open the kernel's end. It can send once it has received something.
+
+        Only a holder of the server's key can connect, and only one with the token is heard.
+        """
         end = cls(zmq.ROUTER, secrets.token_bytes(32))
         public, end.socket.curve_secretkey = zmq.curve_keypair()
         end.socket.curve_server = True
-        end.socket.bind("tcp://127.0.0.1:*")
+        end._mind(url := f"tcp://{host}:*")
+        end.socket.bind(url)
         return end, Invitation(end.socket.getsockopt_string(zmq.LAST_ENDPOINT), public, end._token)
 
     @classmethod
@@ -49,18 +55,29 @@ class ControlSocket:
         end = cls(zmq.DEALER, invitation.token)
         end.socket.curve_publickey, end.socket.curve_secretkey = zmq.curve_keypair()
         end.socket.curve_serverkey = invitation.server_key
+        end._breaks = end.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        end._mind(invitation.url)
         end.socket.connect(invitation.url)
         return end
 
-    def send(self, messages: list[Message]) -> None:
+    def broken(self) -> bool:
+        """Whether the end that this one dialled has ever hung up, or gone silent."""
+        return self._breaks is not None and bool(self._breaks.poll(0))
+
+    def _mind(self, url: str) -> None:
+        """Another host can vanish without closing. On this one, silence is only a debugger."""
+        if not url.startswith("tcp://127."):
+            self.socket.heartbeat_ivl, self.socket.heartbeat_timeout = 2000, int(1000 * PATIENCE)
+
+    def send(self, messages: list[Any]) -> None:
         buffers: list[pickle.PickleBuffer] = []
         data = pickle.dumps(messages, 5, buffer_callback=buffers.append)
         views = [buffer.raw() for buffer in buffers]
         pieces = [view[at : at + _PIECE] for view in views for at in range(0, len(view), _PIECE)]
         sizes = pickle.dumps([len(view) for view in views])
-        self.socket.send_multipart([*self._route, self._token, sizes, data, *pieces], copy=False)
+        self.socket.send_multipart([*self.route, self._token, sizes, data, *pieces], copy=False)
 
-    def receive(self) -> Iterator[Message]:
+    def receive(self) -> Iterator[Any]:
         """Yield the messages of the next list, if one has arrived."""
         if not int(self.socket.getsockopt(zmq.EVENTS)) & zmq.POLLIN:
             return
@@ -69,7 +86,7 @@ class ControlSocket:
             while self.socket.rcvmore:
                 self.socket.recv()
             return
-        self._route = route
+        self.route = route
         buffers = [bytearray(size) for size in pickle.loads(self.socket.recv())]
         data = self.socket.recv()
         for buffer in buffers:

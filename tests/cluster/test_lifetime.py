@@ -15,7 +15,6 @@ import zmq
 from support import missing, one_module, program, until
 
 import diel_ipy as dl
-from diel_ipy.cluster import launcher
 from diel_ipy.executive.messages import Cancel
 from diel_ipy.transport.control import ControlSocket
 
@@ -155,7 +154,7 @@ def test_idle_workers_and_ranks_that_wait_sleep(cluster):
 def test_a_start_that_fails_gives_the_cause(monkeypatch):
     monkeypatch.setenv("MPI4PY_LIBMPI", "/nowhere/libmpi.so")
     with pytest.raises(
-        dl.ClusterError, match=r"could not start: .*cannot load MPI library"
+        dl.ClusterError, match=r"cannot load an MPI library: .*/nowhere/libmpi.so"
     ) as caught:
         dl.Cluster(1).start()
     assert len(str(caught.value).splitlines()) == 2
@@ -163,9 +162,9 @@ def test_a_start_that_fails_gives_the_cause(monkeypatch):
 
 def test_a_launcher_of_another_mpi_is_caught(monkeypatch, tmp_path):
     fake = tmp_path / "mpiexec"
-    fake.write_text('#!/bin/sh\nshift 2\n"$@" &\n"$@"\n')
+    fake.write_text('#!/bin/sh\n[ "$1" = -n ] || exit\nshift 2\n"$@" &\n"$@"\n')
     fake.chmod(0o755)
-    monkeypatch.setattr(launcher, "find_mpiexec", lambda: fake)
+    monkeypatch.setenv("DIEL_MPI", str(fake))
     with pytest.raises(dl.ClusterError, match="MPI world of 1, not 2"):
         dl.Cluster(1).run(one_module("pass"))
 

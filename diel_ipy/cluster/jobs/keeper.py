@@ -1,0 +1,103 @@
+"""Runs one rank's engine, and does for it what the kernel does for a rank on its own host."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from diel_ipy.cluster import guard, launcher, mpis
+from diel_ipy.cluster.jobs import lifeline, requirements
+from diel_ipy.cluster.jobs.lifeline import Ask, Cut, Exited, Files, Lifeline
+from diel_ipy.engine import traces
+from diel_ipy.errors import ClusterError
+
+_MOST = 20_000
+"""Bytes from the end of each trace that go to the kernel."""
+
+
+def main() -> int:
+    # mpiexec kills what it started outright. A child in a session of its own lives to clear up.
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    os.setsid()
+    guard.adopt_orphans()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    rank = int(next((os.environ[n] for n in mpis.RANK_VARIABLES if n in os.environ), 0))
+    folder = None
+    try:
+        line = Lifeline(rank)
+        try:
+            folder = _hosts_folder(f"{line.orders.name}-{line.host}")
+            python = requirements.python_for(line) if line.orders.environment else sys.executable
+        except (ClusterError, OSError) as error:
+            line.fail(f"on {line.host}, {error}")
+        else:
+            _keep(line, rank, folder, python)
+    except ClusterError as error:
+        sys.exit(str(error))
+    except Cut:
+        pass
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        guard.kill_descendants()
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+    return 0
+
+
+def _hosts_folder(name: str) -> Path:
+    """Make the folder that this host's ranks share. Another user may have guessed its name."""
+    folder = Path(tempfile.gettempdir(), name)
+    folder.mkdir(0o700, exist_ok=True)
+    facts = folder.lstat()
+    if facts.st_uid != os.geteuid() or not stat.S_ISDIR(facts.st_mode) or facts.st_mode & 0o77:
+        raise ClusterError(f"{folder} is not a private folder.\nStart again.")
+    return folder
+
+
+def _keep(line: Lifeline, rank: int, folder: Path, python: str) -> None:
+    environment = os.environ | {"IPP_CONNECTION_INFO": line.orders.connection}
+    environment["IPP_PROFILE_DIR"] = str(folder)
+    del environment[lifeline.VARIABLE]
+    with traces.trace(folder, rank, "log").open("ab") as log:
+        engine = subprocess.Popen(
+            [python, *launcher.ENGINE, "--mpi", *launcher.ENGINE_OPTIONS],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=folder,
+            env=environment,
+            close_fds=False,  # mpiexec talks to it on one
+        )
+    while True:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:  # orphans too
+                if ended[0] == engine.pid:
+                    status = engine.returncode = os.waitstatus_to_exitcode(ended[1])
+                    line.send(Exited(128 - status if status < 0 else status))
+        for message in line.listen(0.05):
+            if message == Ask("traces"):
+                line.send(Files(_traces(folder, rank)))
+            elif message == Ask("dump") and engine.returncode is None:
+                os.kill(engine.pid, traces.DUMP_SIGNAL)
+
+
+def _traces(folder: Path, rank: int) -> dict[str, bytes]:
+    header = traces.SENT.pack(traces.MAGIC, traces.SENT.size)
+    found = {kind: header + traces.unsent(folder, rank, kind).encode() for kind in traces.STREAMS}
+    for kind in ("stack", "log"):
+        with contextlib.suppress(OSError), traces.trace(folder, rank, kind).open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _MOST, 0))
+            found[kind] = file.read()
+    return found
+
+
+if __name__ == "__main__":
+    sys.exit(main())
