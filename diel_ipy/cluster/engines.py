@@ -16,7 +16,7 @@ from diel_ipy.cluster.addresses import address_for
 from diel_ipy.cluster.direct import DirectRanks
 from diel_ipy.cluster.setup import Setup
 from diel_ipy.engine.serve import serve
-from diel_ipy.engine.traces import Pilot, trace
+from diel_ipy.engine.traces import trace
 from diel_ipy.errors import ClusterError
 from diel_ipy.transport.control import ControlSocket
 
@@ -138,7 +138,7 @@ class Engines:
             ready = self._await(lambda: list(self.control.receive()) or applied.ready(), "MPI")
             if isinstance(ready, bool):
                 raise ClusterError(f"the engines could not start: {applied.exception()}")
-        return ready if entry else [Pilot(*pilot) for pilot in ready]
+        return ready
 
     def _await(self, ready: Callable[[], T], what: str) -> T:
         since = time.monotonic()

@@ -31,6 +31,11 @@ _CONTROLLER_OPTIONS = [
 _RECORD_EXIT = '"$@"; echo $? > "rank-${PMI_RANK:-$PMIX_RANK}.exit"; exec sleep 600'
 
 
+def find_mpiexec() -> Path:
+    """Return the `mpich` wheel's launcher for one host, which opens no port."""
+    return mpis.find("mpich").mpiexec
+
+
 def mpi_environment() -> dict[str, str]:
     """Return the variables for MPICH's ranks on one host."""
     environment = mpis.Mpi(Path(), "mpich").environment()
