@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import psutil
 
@@ -19,12 +20,16 @@ class DirectRanks:
     """Seconds without any progress, after which a start has failed."""
     seconds_left: float | None = None
 
-    def __init__(self, launchers: Launchers, mpi: str, ranks: int) -> None:
-        self._folder = launchers.folder
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @classmethod
+    def start(cls, launchers: Launchers, mpi: str, ranks: int) -> DirectRanks:
         found = mpis.find(mpi)
         if mpi != "mpich" or any(name.startswith("MPI4PY_") for name in os.environ):
             found.check()
         launchers.start_engines(found, ranks)
+        return cls(launchers.folder)
 
     def check_start(self) -> None:
         """Their failures show in the launchers and in `first_exit`."""

@@ -79,6 +79,11 @@ class Engines:
             self.kill()
             raise
 
+    def __getattr__(self, name: str) -> Any:
+        if name == "_ranks":
+            return DirectRanks(self.folder)
+        raise AttributeError(name)
+
     def dead(self) -> list[int]:
         """Return the ranks whose processes have ended, or whose hosts no longer answer."""
         return self._ranks.dead([pilot.pid for pilot in self.pilots])
@@ -117,7 +122,7 @@ class Engines:
 
     def _start_ranks(self) -> DirectRanks | JobRanks:
         if not self.setup.scripted:
-            return DirectRanks(self._launchers, self.setup.mpi, self.workers + 1)
+            return DirectRanks.start(self._launchers, self.setup.mpi, self.workers + 1)
         from diel_ipy.cluster.jobs.ranks import JobRanks
 
         return JobRanks(self._launchers, self.setup, self.workers, self.site, self.address)

@@ -142,7 +142,8 @@ def complaint(text: str) -> str:
     ):
         if found := [line for line in lines if re.search(sign, line)]:
             return re.sub(r"^\[[^]]*\] *(\[[^]]*\] *)?", "", found[which])[:300]
-    return ""
+    block = re.search(r"(?ms)^-{20,}\n(.+?)\n(\n|-{20,})", text)  # as Open MPI complains
+    return " ".join(block[1].split())[:300] if block else ""
 
 
 def connect(connection_file: str) -> Any:

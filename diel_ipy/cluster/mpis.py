@@ -38,7 +38,10 @@ class Mpi(NamedTuple):
     """Whether all ranks are on this host, so that MPI needs no network."""
 
     def environment(self, folder: Path | None = None) -> dict[str, str]:
-        """Return the variables for mpiexec and its ranks. Those that the user has set are kept."""
+        """Return the variables for mpiexec and its ranks. Those that the user has set are kept.
+
+        What a killed mpiexec would leave behind goes in `folder`.
+        """
         wanted = dict.fromkeys(THREAD_VARIABLES, os.environ.get("OMP_NUM_THREADS", "1"))
         # UCX's TCP listens on every interface, and its POSIX memory overflows a container's
         # /dev/shm. Across hosts it is left to find the fastest network.
@@ -51,8 +54,8 @@ class Mpi(NamedTuple):
                 wanted |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^tcp,openib,ofi,uct,usnic"}
                 wanted |= {"OMPI_MCA_ras": "^slurm,tm", "PRTE_MCA_ras": "^slurm,pbs"}
             if folder:
-                bases = ("OMPI_MCA_orte_local_tmpdir_base", "PRTE_MCA_prte_local_tmpdir_base")
-                wanted |= dict.fromkeys(bases, str(folder))
+                base = "tmpdir_base" if self.alone else "local_tmpdir_base"
+                wanted |= {f"{p}_{base}": str(folder) for p in ("OMPI_MCA_orte", "PRTE_MCA_prte")}
         found = {name: os.environ.get(name, value) for name, value in wanted.items()}
         return found | {"DIEL_MPIEXEC": str(self.mpiexec)}
 

@@ -23,7 +23,7 @@ class Standing(NamedTuple):
 
 class Slurm:
     name, launcher = "Slurm", "SlurmEngineSetLauncher"
-    submit, cancel = "sbatch", "scancel"
+    submit, cancel = ("sbatch",), "scancel"
     job_variable, job_id = "SLURM_JOB_ID", r"(?m)^(?:Submitted batch job )?(\d+)\b"
 
     def directives(self, setup: Setup, workers: int, name: str) -> list[str]:
@@ -61,7 +61,7 @@ class Slurm:
 
 class Pbs:
     name, launcher = "PBS", "PBSEngineSetLauncher"
-    submit, cancel = "qsub", "qdel"
+    submit, cancel = ("qsub", "-f"), "qdel"  # without -f, qsub leaves a process behind
     job_variable, job_id = "PBS_JOBID", r"(?m)^(\d+(?:\.[\w.@-]+)?)\s*$"
 
     def directives(self, setup: Setup, workers: int, name: str) -> list[str]:

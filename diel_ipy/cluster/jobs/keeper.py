@@ -66,6 +66,7 @@ def _keep(line: Lifeline, rank: int, folder: Path, python: str) -> None:
     environment = os.environ | {"IPP_CONNECTION_INFO": line.orders.connection}
     environment["IPP_PROFILE_DIR"] = str(folder)
     del environment[lifeline.VARIABLE]
+    environment.pop("OMPI_MCA_orte_local_tmpdir_base", None)  # mpiexec's own; a rank refuses it
     with traces.trace(folder, rank, "log").open("ab") as log:
         engine = subprocess.Popen(
             [python, *launcher.ENGINE, "--mpi", *launcher.ENGINE_OPTIONS],

@@ -22,9 +22,9 @@ class Submission:
     """
 
     def __init__(self, launchers: Launchers, system: Slurm | Pbs, script: str | None) -> None:
-        if script and not shutil.which(system.submit):
+        if script and not shutil.which(program := system.submit[0]):
             raise ClusterError(
-                f"{system.submit} is not on the PATH, so {system.name} cannot be used from here."
+                f"{program} is not on the PATH, so {system.name} cannot be used from here."
                 "\nStart Jupyter on the cluster's login node, or use --launcher ssh."
             )
         self._launchers, self._system = launchers, system
@@ -72,8 +72,8 @@ class Submission:
         # Inside an allocation, its variables would describe the new job too.
         outer = [n for n in os.environ if n.startswith("SLURM_") and n != "SLURM_CONF"]
         unset = [word for name in outer for word in ("-u", name)] * ("SLURM_JOB_ID" in outer)
-        # The launcher keeps no standard error, and leaves the job in the kernel's folder.
-        command = ["/bin/sh", "-c", 'exec "$@" 2>"$0"', str(said), "env", *unset, system.submit]
+        # The launcher keeps no standard error.
+        command = ["/bin/sh", "-c", 'exec "$@" 2>"$0"', str(said), "env", *unset, *system.submit]
         try:
             self.id = self._launchers.make(
                 system.launcher,
