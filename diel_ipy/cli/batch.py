@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import io
 import os
 import reprlib
@@ -20,7 +19,6 @@ from diel_ipy.magics.running import add_run_options, run_options
 from diel_ipy.magics.words import Scope
 from diel_ipy.workflow import Workflow
 from diel_ipy.workflow.drawing import draw
-from diel_ipy.workflow.python_files import PythonFile, reach
 
 if TYPE_CHECKING:
     from diel_ipy.cluster import Cluster
@@ -148,6 +146,8 @@ def _report(run: Run, problems: list[DielError], arguments: Namespace) -> int:
 
 
 def _workflow(arguments: Namespace) -> Workflow:
+    from diel_ipy.workflow.python_files import PythonFile, reach
+
     path = Path(arguments.file)
     reach(Path.cwd())  # as in a notebook
     if path.suffix.lower() != ".py":
@@ -185,6 +185,8 @@ def _check_place(file: str | None) -> None:
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
     """Also for C code and child programs."""
+    import ctypes
+
     sys.stdout.flush()
     kept = os.dup(1)
     os.dup2(2, 1)

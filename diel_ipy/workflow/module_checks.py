@@ -1,4 +1,7 @@
-"""Checks of a module's declaration that go beyond single values."""
+"""Checks of a module's declaration that go beyond single values.
+
+What reads users' code brings cloudpickle along, so it is imported when a module is first declared.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from diel_ipy.errors import WorkflowError
-from diel_ipy.serialise.cells import compile_cell
 from diel_ipy.workflow import checks
 from diel_ipy.workflow.declarations import Module
 from diel_ipy.workflow.elasticity import Elasticity
-from diel_ipy.workflow.settings import check_taken, definitions
 
 MAX_SIZE = 1_000_000
 
@@ -36,6 +37,8 @@ def sized(size: Any, advice: Mapping[str, Any] | None, of: str) -> tuple[int, El
 
 
 def check_whole(module: Module) -> None:
+    from diel_ipy.workflow.settings import check_taken
+
     who = f"module {module.name!r}"
     if module.command is None and module.stdin is not None:
         raise WorkflowError(f"{who} is not a command, so it has no standard input.")
@@ -72,6 +75,8 @@ def words(command: str | Sequence[Any], of: str) -> tuple[str, ...]:
 
 
 def _check_syntax(module: Module) -> None:
+    from diel_ipy.serialise.cells import compile_cell
+
     try:
         compile_cell(module.numbered_source, module.filename)
     except SyntaxError as error:
@@ -86,6 +91,8 @@ def _check_syntax(module: Module) -> None:
 
 
 def _check_symbol(module: Module, symbol: str) -> None:
+    from diel_ipy.workflow.settings import definitions
+
     found = definitions(module.source or "")
     spec = found[checks.known(symbol, found, f"module {module.name!r} calls", "in its source")]
     if not (spec.posonlyargs or spec.args or spec.vararg):

@@ -1,3 +1,4 @@
+import cProfile
 import re
 import subprocess
 from pathlib import Path
@@ -186,3 +187,35 @@ def test_thousands_of_chained_modules_load_and_plan(write):
     depend = " ".join(f'f{n} = "f{n - 1}"' for n in numbers[1:])
     plan = load(write(f"modules = ({modules}) workflow: {{ depend: {{ {depend} }} }}")).plan()
     assert (len(plan.groups), plan.workers) == (3000, 1)
+
+
+@pytest.mark.parametrize(
+    ("module", "group"),
+    [
+        ('settings = { n = { variable = "nope"; }; };', ""),
+        ('settings = { n = (1, { variable = "nope"; }); };', ""),
+        ('args = ({ variable = "nope"; });', ""),
+        ("", 'sweep = { n = ({ variable = "nope"; }); };'),
+    ],
+)
+def test_a_variable_that_nothing_fills_in_is_refused(write, module, group):
+    path = write(
+        f'\nmodules = ({{ function = "solve"; {module} }});'
+        f'workflow = {{ groups = {{ g = {{ order = ("solve"); {group} }}; }}; }};'
+    )
+    with pytest.raises(dl.WorkflowError, match=r"line 2: .*a variable"):
+        load(path)
+
+
+def test_ten_times_the_modules_take_at_most_twelve_times_the_calls(write):
+    def calls(count):
+        write("".join(f"def f{n}(diel): pass\n" for n in range(count)), "all.py")
+        modules = ",".join(f'{{ function = "f{n}"; library = "all.py"; }}' for n in range(count))
+        depend = "".join(f'f{n + 1} = ("f{n}");' for n in range(count - 1))
+        path = write(f"modules = ({modules}); workflow = {{ depend = {{ {depend} }}; }};")
+        with cProfile.Profile() as profile:
+            assert len(dl.Workflow.load(path).modules) == count
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(2)  # the parser is built once
+    assert calls(1000) <= 12 * calls(100)

@@ -16,7 +16,7 @@ from diel_ipy.workflow.cfg.functions import Code, Finder, Functions, code_of
 from diel_ipy.workflow.cfg.nodes import Node
 from diel_ipy.workflow.cfg.syntax import parse
 from diel_ipy.workflow.declarations import Module
-from diel_ipy.workflow.settings import LAUNCH_WORDS, PLACEHOLDER
+from diel_ipy.workflow.settings import LAUNCH_WORDS, PLACEHOLDER, accepts
 from diel_ipy.workflow.workflow import Workflow
 
 TUPLE_SERVER = "ielTupleServer"
@@ -117,6 +117,8 @@ class _Loader:
         options["settings"] = {**code.get("settings", {}), **settings}
         with named.blamed():
             module = self._flow.module(name, **{**code, **options})
+        for value in (*given.values(), *(keys["args"].items() if "args" in keys else ())):
+            values.check_variable(value, [module])
         self._places[name] = named
         if "points" in keys:
             self._boundaries.add_points(name, module.size, keys["points"])
@@ -187,6 +189,11 @@ class _Loader:
         sweep = {key: values.value_of(value, self._folder) for key, value in swept.items()}
         with node.blamed():
             self._flow.group(name, order, after=after, sweep=sweep, **counts)
+        modules = [self._flow.modules[module] for module in order]
+        for key, listed in swept.items():
+            takers = [module for module in modules if accepts(module, key)]
+            for value in listed.items() if isinstance(listed.value, list) else ():
+                values.check_variable(value, takers)
 
     def _check_whole(self) -> None:
         """Plan the workflow, and place a complaint at the first declaration that it names."""

@@ -7,8 +7,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from diel_ipy.serialise.cells import compile_cell
 from diel_ipy.workflow import checks
 from diel_ipy.workflow.cfg.nodes import Node
+from diel_ipy.workflow.declarations import Module
 from diel_ipy.workflow.side_files import Pickled, Variable
 
 _FORMS = ("python", "float", "path", "dtype", "value", "file", "variable")
@@ -46,6 +48,24 @@ def value_of(node: Node, folder: Path) -> Any:
         problem = "it is not a Python literal" if "python" in form else error
         raise node.error(f"the value of {node.key!r} cannot be read: {problem}.") from None
     raise node.wrong("one of python, float, path, file and variable, or both dtype and value")
+
+
+def check_variable(node: Node, takers: list[Module]) -> None:
+    """A `variable` must be a whole value, which the file of each module that takes it fills in."""
+    if isinstance(node.value, list):
+        for item in node.items():
+            if isinstance(item.value, dict) and "variable" in item.value:
+                raise item.error(f"a variable cannot be a part of {node.key!r}, only the whole.")
+            check_variable(item, takers)
+    elif isinstance(node.value, dict) and (named := node.value.get("variable")):
+        for module in takers:
+            names = compile_cell(module.numbered_source, module.filename).co_names
+            if named.text() not in names or "fill_in_settings" not in names:
+                raise named.error(
+                    f"the file of module {module.name!r} does not fill in a variable"
+                    f" {named.text()!r}.\nOnly save writes such a value. Give the value itself, or"
+                    ' one such as { python = "(1, 2)"; } or { file = "x.npy"; }.'
+                )
 
 
 def size(node: Node) -> int | list[int]:
