@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import secrets
+import threading
 import time
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, cast
+from weakref import WeakKeyDictionary
 
 from diel_ipy.errors import DielError, nearest
 from diel_ipy.executive.facts import LaunchKey
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from diel_ipy.records.results import Results
     from diel_ipy.records.run import Run
     from diel_ipy.serialise import Serialiser
+
+_gathered: WeakKeyDictionary[Mirror, threading.Event] = WeakKeyDictionary()
 
 
 class Storable:
@@ -37,6 +41,7 @@ class Storable:
         from diel_ipy.records.hdf5.saving import save
 
         self._require_over("saved")
+        self._await_files()  # which may add a note
         save(cast("Run", self), _path(path))
 
     @property
@@ -85,6 +90,11 @@ class Storable:
             ended=lambda *launch: results.has(LaunchKey(mirror.number, *launch)),
         )
 
+    def _await_files(self) -> None:
+        """Return once the recordings of a run that has ended are whole."""
+        if done := _gathered.get(self.mirror):
+            done.wait()
+
     def _require_over(self, verb: str) -> None:
         if not self.mirror.over:
             raise DielError(
@@ -101,10 +111,28 @@ def new_data_folder() -> str:
 def arrange_recording(mirror: Mirror) -> None:
     """Check the files that a run's boundaries record to, and have them written when it ends."""
     if any(boundary.record for boundary in mirror.workflow.boundaries.values()):
-        from diel_ipy.records.hdf5.recording import check_destinations, gather
+        from diel_ipy.records.hdf5.recording import check_destinations
 
         check_destinations(mirror.plan, mirror.options)
-        mirror.finishers.append(gather)
+        mirror.finishers.append(_gather)
+
+
+def _gather(mirror: Mirror) -> None:
+    """A large recording gets a thread, so that it holds up neither a stop nor other runs."""
+    from diel_ipy.records.hdf5.recording import gather, is_large
+
+    if not (is_large(mirror.options) and threading.main_thread().is_alive()):
+        return gather(mirror)
+
+    def work() -> None:
+        try:
+            gather(mirror)
+        finally:
+            done.set()
+
+    done = _gathered[mirror] = threading.Event()
+    threading.Thread(target=work, name="diel-recording", daemon=False).start()
+    return None
 
 
 def load_run(path: str | os.PathLike[str], trust: bool = False) -> Run:

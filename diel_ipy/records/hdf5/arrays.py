@@ -40,13 +40,28 @@ def write_blocks(
 ) -> Any:
     """Write `blocks` one after another along axis 0, without ever holding a copy of them all."""
     stored, row = _stored(dtype), 0
-    dataset = parent.create_dataset(name, shape, stored)
-    dataset.attrs["dtype"] = spelling(dtype)
+    dataset = empty_dataset(parent, name, shape, dtype)
     for batch in _batches(blocks) if dataset.size else ():
         rows = batch[0] if len(batch) == 1 else np.concatenate(batch, dtype=dtype)
         dataset[row : row + len(rows)] = _as(rows, stored)
         row += len(rows)
     return dataset
+
+
+def empty_dataset(parent: Any, name: str, shape: tuple[int, ...], dtype: DType) -> Any:
+    dataset = parent.create_dataset(name, shape, _stored(dtype))
+    dataset.attrs["dtype"] = spelling(dtype)
+    return dataset
+
+
+def write_part(dataset: Any, where: tuple[slice, ...], values: Array) -> None:
+    dataset.write_direct(_as(values, _stored(values.dtype)), None, where)
+
+
+def read_part(dataset: Any, where: tuple[slice, ...], dtype: DType) -> Array:
+    values = np.empty([axis.stop - axis.start for axis in where], _stored(dtype))
+    dataset.read_direct(values, where)
+    return _as(values, dtype)
 
 
 def read_array(dataset: Any) -> Array:

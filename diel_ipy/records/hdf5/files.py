@@ -25,8 +25,11 @@ def draft_beside(path: Path) -> Path:
 
 
 @contextmanager
-def creating(draft: Path, kind: str) -> Iterator[Any]:
-    """Yield a new file, which is removed again if anything goes wrong."""
+def creating(draft: Path, kind: str, head: int = 0) -> Iterator[Any]:
+    """Yield a new file, which is removed again if anything goes wrong.
+
+    With `head`, the caller has made `draft` already, and keeps that many bytes at its start.
+    """
     import h5py
 
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
@@ -34,8 +37,12 @@ def creating(draft: Path, kind: str) -> Iterator[Any]:
     access.set_file_locking(False, ignore_when_disabled=True)  # nobody else knows its name
     # Buffered data is written when h5py drops a dataset, where it cannot report a full disk.
     access.set_sieve_buf_size(0)
+    layout, mode = None, h5py.h5f.ACC_EXCL
+    if head:
+        layout, mode = h5py.h5p.create(h5py.h5p.FILE_CREATE), h5py.h5f.ACC_TRUNC
+        layout.set_userblock(head)
     try:
-        with h5py.File(h5py.h5f.create(os.fsencode(draft), h5py.h5f.ACC_EXCL, fapl=access)) as file:
+        with h5py.File(h5py.h5f.create(os.fsencode(draft), mode, layout, access)) as file:
             yield file
             file.attrs["format"], file.attrs["version"] = kind, VERSIONS[kind]
     except BaseException as error:
@@ -88,7 +95,8 @@ def reading(path: Path, kind: str, trust: bool) -> Iterator[Any]:
     if not h5py.is_hdf5(path):
         raise DielError(f"{name} is not an HDF5 file, so it is not a {kind}.")
     try:
-        with h5py.File(path, "r") as file:
+        # A checkpoint's writer still has its own lock on it for a moment after naming it.
+        with h5py.File(path, "r", locking=False if kind == CHECKPOINT else None) as file:
             _check_format(file, name, kind)
             if not trust and (place := file.visit_links(lambda at: _leads_out(file, at))):
                 raise DielError(

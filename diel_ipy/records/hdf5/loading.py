@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from diel_ipy import errors
-from diel_ipy.executive.facts import Failure, LaunchKey
+from diel_ipy.executive.facts import Failure, LaunchKey, Pilot
 from diel_ipy.executive.messages import Ended, Failed, Message, Started
 from diel_ipy.records.hdf5 import files
 from diel_ipy.records.hdf5.declarations import Row, workflow_from
@@ -92,6 +92,7 @@ class _Loader:
             keep_going=given["keep_going"],
             strict_sends=given["strict_sends"],
             writers=writers_of(flow),
+            record_calls=given.get("record_calls", False),
         )
         mirror = Mirror(self._number, flow, plan, options)
         for name, row in self._value("fields").items():
@@ -102,6 +103,9 @@ class _Loader:
                     mirror.whole_fields.pop(name).whole = False  # rounded, though not thinned
         if output := self._value("output"):
             mirror.transcript.note(output.removesuffix("\n"))
+        for row in self._column("pilots") if "pilots" in self._file else ():
+            address = row.pop("site"), row.pop("worker")
+            mirror.pilots[address] = Pilot(**row)
         mirror.notes = self._column("notes")
         mirror.tuples = list(map(pack, self._column("tuples")))
         mirror.decisions.extend(Decision(**row) for row in self._column("decisions"))

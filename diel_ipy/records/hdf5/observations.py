@@ -12,6 +12,7 @@ def observed_row(mirror: Mirror) -> dict[str, Any]:
     observed = mirror.observed
     return {
         "switched": mirror.switched,
+        "views": observed.saved(),
         "spent": [
             {"module": module, "rank": rank, "seconds": seconds, "waited": waited}
             for (module, rank), (seconds, waited) in observed.spent.items()
@@ -25,6 +26,7 @@ def restore_observed(mirror: Mirror, row: dict[str, Any]) -> None:
         return None if place is None else (LaunchKey(mirror.number, *place[:-1]), place[-1])
 
     observed, mirror.switched = mirror.observed, row["switched"]
+    observed.restore(row.get("views", {}))  # version 1 has none
     for spent in row["spent"]:
         observed.spent[spent["module"], spent["rank"]] = [spent["seconds"], spent["waited"]]
     if space := row["space"]:

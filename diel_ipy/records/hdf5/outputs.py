@@ -55,7 +55,7 @@ class OutputFolder:
 
     def parts(self, name: str, group: int, member: int) -> list[Any]:
         latest, parts = (0, 0), list[Any]()
-        for rank in range(self._plan.groups[group].width):
+        for rank in range(self._plan.groups[group].widest):
             if not (path := self._path(name, group, member, rank)).exists():
                 continue
             with files.reading(path, files.OUTPUT, trust=True) as file:

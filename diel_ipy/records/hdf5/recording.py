@@ -24,6 +24,9 @@ from diel_ipy.workflow import Who
 from diel_ipy.workflow.job import Options
 from diel_ipy.workflow.plan import Plan, PlannedBoundary
 
+LARGE = 2**23
+"""Logs of fewer bytes than this are gathered in a fraction of a second."""
+
 
 def destinations(plan: Plan, options: Options) -> dict[Path, list[str]]:
     """Return each file that the run records to, with its boundaries."""
@@ -44,6 +47,13 @@ def check_destinations(plan: Plan, options: Options) -> None:
             raise WorkflowError(
                 f"{head}: that exists, and is not an earlier recording. Choose another name."
             )
+
+
+def is_large(options: Options) -> bool:
+    try:
+        return sum(log.stat().st_size for log in Path(options.data_folder, LOGS).iterdir()) > LARGE
+    except OSError:
+        return False
 
 
 def gather(mirror: Mirror) -> None:

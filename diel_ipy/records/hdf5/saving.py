@@ -71,6 +71,7 @@ class _Saver:
             "folder": mirror.options.folder,
             "keep_going": mirror.options.keep_going,
             "strict_sends": mirror.options.strict_sends,
+            "record_calls": mirror.options.record_calls,
             "gpus": mirror.workflow.gpus,
         }
         results, spans = self._results()
@@ -83,6 +84,10 @@ class _Saver:
         self._columns("outputs", dict(self._outputs()))
         tables: dict[str, Sequence[Any]] = {
             "rings": [self._ring(key, spans.get(key)) for key in sorted(mirror.rings)],
+            "pilots": [
+                {"site": site, "worker": worker, **pilot._asdict()}
+                for (site, worker), pilot in mirror.pilots.items()
+            ],
             "swept": self._swept(),
             "decisions": self._decisions(),
             "traffic": self._traffic(),

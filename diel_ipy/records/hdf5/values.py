@@ -24,15 +24,18 @@ def read_column(node: Any, trusted: Serialiser | None) -> list[Any]:
     return _Reader(trusted).column(node)
 
 
-def read_value(node: Any, trusted: Serialiser | None) -> Any:
-    (value,) = _Reader(trusted, single=True).column(node)
+def read_value(node: Any, trusted: Serialiser | None, strict: bool = False) -> Any:
+    """With `strict`, what cannot be unpickled is an error, and not a placeholder."""
+    (value,) = _Reader(trusted, single=True, strict=strict).column(node)
     return value
 
 
 class _Reader:
-    def __init__(self, trusted: Serialiser | None, single: bool = False) -> None:
-        self._trusted, self._single = trusted, single
-        self._many: _Reader = _Reader(trusted) if single else self
+    def __init__(
+        self, trusted: Serialiser | None, single: bool = False, strict: bool = False
+    ) -> None:
+        self._trusted, self._single, self._strict = trusted, single, strict
+        self._many: _Reader = _Reader(trusted, strict=strict) if single else self
 
     def column(self, node: Any) -> list[Any]:
         kind = node.attrs["type"]
@@ -75,6 +78,8 @@ class _Reader:
                 return [next(parts[place]) for place in node["which"][...].tolist()]
             case "pickle":
                 found = [Pickled(r["class"], r["preview"], r["parts"]) for r in self._rows(node)]
+                if self._trusted and self._strict:
+                    return [self._trusted.unpack(one.parts, copy=True) for one in found]
                 return [one.unpickled(self._trusted) for one in found] if self._trusted else found
         raise ValueError(f"{node.name} has the unknown type {kind!r}")
 
