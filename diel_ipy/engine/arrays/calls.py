@@ -1,7 +1,72 @@
 """The calls on `diel` that make and move distributed arrays."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from diel_ipy.engine.interrupt import call_user
 from diel_ipy.engine.seat import Seat
+
+if TYPE_CHECKING:
+    from diel_ipy.engine.arrays.array import DistributedArray
+    from diel_ipy.engine.arrays.workshop import Workshop
+    from diel_ipy.layouts.distribution import Owner
+    from diel_ipy.layouts.help import Help
+    from diel_ipy.transport.communicator import Intracomm
 
 
 class ArrayCalls:
     _seat: Seat
+    comm: Intracomm
+
+    def array(
+        self,
+        shape: Any,
+        layout: str = "block",
+        dtype: Any = "float64",
+        halo: int | tuple[int, ...] = 0,
+    ) -> DistributedArray:
+        """Return an array of zeros that is spread over the module's ranks. It is not collective."""
+        from diel_ipy.engine.arrays.array import DistributedArray
+        from diel_ipy.engine.arrays.form import checked_dtype, checked_shape
+
+        shop = self._workshop
+        return DistributedArray(
+            shop, shop.form(layout, checked_shape(shape), checked_dtype(dtype), halo)
+        )
+
+    def register_layout(self, name: str, indices: Owner) -> None:
+        """Add a layout. `indices(shape, size, rank)` gives what that rank owns along each axis.
+
+        It may be asked about any rank, and must give the same answers on all of them.
+        """
+        self._workshop.registry.add_layout(name, _interruptible(indices, "(shape, size, rank)"))
+        self._workshop.forget_plans()
+
+    def register_help(self, source: str, target: str, function: Help) -> None:
+        """Say how to move from one layout to another, on all ranks of the module that receives.
+
+        `function(source, target, hint)` is asked about two ranks' parts, once for each plan. It
+        returns a `dl.Relation`, a `dl.Assembly`, or None to leave them to the built-in help.
+        """
+        function = _interruptible(function, "(source, target, hint)")
+        self._workshop.registry.add_help(source, target, function)
+        self._workshop.forget_plans()
+
+    @cached_property
+    def _workshop(self) -> Workshop:
+        from diel_ipy.engine.arrays.workshop import Workshop
+
+        return Workshop(self._seat, lambda: self.comm)
+
+    def _live_arrays(self) -> list[DistributedArray]:
+        """Return the arrays that a resize must carry or reset, in no particular order."""
+        return list(self._workshop.arrays) if "_workshop" in vars(self) else []
+
+
+def _interruptible(function: Any, parameters: str) -> Callable[..., Any]:
+    if not callable(function):
+        raise TypeError(f"the last argument is a function of {parameters}, not {function!r:.60}")
+    return partial(call_user, function)
