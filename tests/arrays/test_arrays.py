@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -88,7 +90,7 @@ def test_an_exchange_fills_the_halo_and_leaves_the_outer_edge(cluster, data):
         return a.padded, a.indices, a.halo
 
     for padded, indices, halo in cluster.run(one_module(main, size)).results["m"]:
-        assert halo == (depth * (layout != "*,block"), depth * ("," in layout))
+        assert halo == (depth * (layout != "*,block"), depth * (",block" in layout))
         if all(map(len, indices)):
             whole = np.pad(numbered(shape) + 1, [(n, n) for n in halo], constant_values=-1)
             where = (slice(i[0], i[-1] + 1 + 2 * n) for i, n in zip(indices, halo, strict=True))
@@ -169,15 +171,29 @@ def test_a_cancelled_exchange_leaves_nothing_for_the_next_run(cluster, ranks):
     def main(diel):
         a = filled(diel, (400, 20_000), halo=2)
         a.exchange()
-        diel.tuples.put("going")
+        diel.tuples.put("going", os.getpid())
         while True:
             a.exchange()
 
     run = cluster.submit(one_module(main, 3))
     until(lambda: len(run.tuples) == 3)
+    pids = {pid for _, pid in run.tuples}
     run.cancel()
     until(lambda: run.state == "cancelled")
     assert all(ranks(lambda diel: is_right(filled(diel, (9, 9)).redistribute("*,cyclic")), 4))
+    assert pids < set(ranks(lambda diel: os.getpid(), 4)), "the engines had to be replaced"
+
+
+def test_swapping_trades_contents_without_a_copy(ranks):
+    def main(diel):
+        a, b = filled(diel, (4, 2), halo=1), diel.array((4, 2), halo=1)
+        memory = a.padded
+        a.swap(b)
+        return b.padded is memory and is_right(b) and not a.local.any()
+
+    assert all(ranks(main, 2))
+    with pytest.raises(dl.ModuleError, match="cannot swap"):
+        ranks(lambda diel: diel.array(4).swap(diel.array(4, halo=1)))
 
 
 def test_bad_input_is_explained(ranks):

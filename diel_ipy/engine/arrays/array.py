@@ -37,6 +37,14 @@ class DistributedArray:
         "_since",
     )
 
+    _form: Form
+    _padded: Array
+    _local: Array
+    _blank: bool
+    """Whether a resize has left it without values."""
+    _since: float
+    """The rank's seconds of work when the array was last laid out or weighed."""
+
     def __init__(self, shop: Workshop, form: Form, padded: Array | None = None) -> None:
         self._shop = shop
         self._incoming: Any = None
@@ -156,6 +164,25 @@ class DistributedArray:
         whole = self._moved("gather", PROXY, 0, None)._local
         return None if self._shop.seat.rank else whole
 
+    def swap(self, other: DistributedArray) -> None:
+        """Trade contents, halos included, with an array that is laid out alike.
+
+        Nothing is copied, and it is not collective.
+        """
+        if not isinstance(other, DistributedArray):
+            raise TypeError(f"swap takes a distributed array, not a {type(other).__name__}")
+        ours, theirs = self._form, other._form
+        if ours is not theirs and (str(ours), ours.depths) != (str(theirs), theirs.depths):
+            raise ValueError(
+                f"cannot swap {ours} with halo {ours.depths} and {theirs} with halo {theirs.depths}"
+            )
+        if self._incoming or other._incoming:
+            self._check_idle()
+            other._check_idle()
+        self._padded, other._padded = other._padded, self._padded
+        self._local, other._local = other._local, self._local
+        self._blank, other._blank = other._blank, self._blank
+
     def rebalance(
         self,
         seconds: float | None = None,
@@ -233,7 +260,7 @@ class DistributedArray:
     def _check_idle(self) -> None:
         if self._incoming:
             raise RuntimeError(
-                f"{self._incoming.call} is still filling this array. Call wait() on its request first."
+                f"{self._incoming.call} is still filling this array. Wait for its request first."
             )
 
     def _guarded(self, memory: Array) -> Any:

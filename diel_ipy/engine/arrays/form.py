@@ -89,7 +89,7 @@ def checked_dtype(given: Any) -> np.dtype[Any]:
     dtype: np.dtype[Any] = np.dtype(given)
     if dtype.hasobject or not dtype.itemsize:
         raise TypeError(
-            f"a distributed array needs a dtype of fixed size, such as 'float64' or 'U8', not {dtype}"
+            f"a distributed array needs a dtype of fixed size, such as 'f8' or 'U8', not {dtype}"
         )
     if dtype.subdtype:
         raise TypeError(f"dtype {dtype} has axes of its own. Put them in the array's shape.")

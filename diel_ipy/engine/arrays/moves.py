@@ -18,6 +18,7 @@ from diel_ipy.transport.book import TAGS
 from diel_ipy.transport.gate import Gate
 from diel_ipy.transport.native import NativeRequest
 from diel_ipy.transport.polling import HEAVY
+from diel_ipy.transport.requests import Transfer
 
 PIECE = 2**19
 """The bytes of one message. What is packed is then still in the cache when MPI copies it."""
@@ -29,7 +30,7 @@ Copy = Callable[[Array, Array], object]
 
 
 class Leg(NamedTuple):
-    """One message. It is the view `where` of the array, or else `copy` takes it through `buffer`."""
+    """One message. It is the view `where` of the array, or `copy` takes it through `buffer`."""
 
     peer: int
     line: tuple[int, int]
@@ -97,7 +98,7 @@ class Move:
         planner: Planner,
         arrays: tuple[Array, Array],
     ) -> None:
-        self._gate, self._call, self._text, self._tag = mover.gate, call, text, tag
+        self._call, self._text, self._tag = call, text, tag
         self._ledger, self._book = mover.gate._ledger, mover.gate._book
         self._irecv, self._isend = self._book.raw.Irecv, self._book.raw.Isend
         self._rounds = _rounds(mover, tag, planner, *arrays)
@@ -143,7 +144,7 @@ class Move:
     def _hand_over(self, requests: list[Any], receives: list[Leg], sends: list[Leg]) -> None:
         """Leave what has been started to the ledger, which cancels or completes it."""
         for request, (kind, leg) in zip(requests, _kinds(receives, sends), strict=False):
-            self._gate._follow(request, None, kind, self._call, leg.peer, self._tag)
+            Transfer(request, None, self._ledger, self._book, kind, self._call, leg.peer, self._tag)
 
 
 _all_done = NativeRequest.Testall
@@ -171,7 +172,8 @@ def _rounds(mover: Mover, tag: int, planner: Planner, source: Array, target: Arr
 
     def room(share: Share, sending: bool) -> int:
         sizes = [p.take.size for p in share.pieces if not view_of(share, p, sending)]
-        return math.ceil(max(sizes, default=0) * dtype.itemsize / _ALIGNMENT) * _ALIGNMENT
+        largest: int = max(sizes, default=0) * dtype.itemsize
+        return math.ceil(largest / _ALIGNMENT) * _ALIGNMENT
 
     shares = [(share, False) for share in incoming] + [(share, True) for share in outgoing]
     rooms = [room(*item) for item in shares]
@@ -183,7 +185,8 @@ def _rounds(mover: Mover, tag: int, planner: Planner, source: Array, target: Arr
         legs = []
         for piece in share.pieces:
             size, where = piece.take.size * dtype.itemsize, view_of(share, piece, sending)
-            buffer = message = None
+            buffer: Any = None
+            message: Any = None
             pack, unpack = share.assembly or (None, None)
             pack, unpack = pack or piece.take.pack, unpack or piece.put.unpack
             if not where:
