@@ -1,19 +1,30 @@
-"""`diel.write` and `diel.read`."""
+"""`diel.write`, `diel.read` and `diel.path`."""
 
 from __future__ import annotations
 
+import os
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from diel_ipy.engine.seat import Seat
 from diel_ipy.errors import nearest
 
 if TYPE_CHECKING:
+    from diel_ipy.engine.staging.stage import Stage
     from diel_ipy.records.hdf5.outputs import OutputFolder
 
 
 class Datasets:
     _seat: Seat
+    _stage: Stage | None = None
+    """Set on a host that cannot see the caller's folder."""
+
+    def path(self, name: str | os.PathLike[str] = ".") -> Path:
+        """Return where this host has a file that the caller knows by `name`."""
+        if self._stage:
+            return Path(self._stage.locate(os.fspath(name)))
+        return Path(self._seat.options.folder, os.path.expanduser(name))
 
     def write(self, name: str, value: Any) -> None:
         """Store this rank's part of a declared output, as it is now.
@@ -65,7 +76,12 @@ class Datasets:
         from diel_ipy.records.hdf5.outputs import OutputFolder
 
         seat = self._seat
-        folder = OutputFolder(seat.options.data_folder, seat.plan, seat.serialiser)
+        if self._stage:
+            from diel_ipy.engine.staging.outputs import StagedOutputs
+
+            folder: OutputFolder = StagedOutputs(seat, self._stage)
+        else:
+            folder = OutputFolder(seat.options.data_folder, seat.plan, seat.serialiser)
         seat.closers.append(folder.settle)
         return folder
 

@@ -12,12 +12,17 @@ from diel_ipy.workflow import Module
 _COPIES = ".diel-template.json"
 
 
+def is_shared(module: Module) -> bool:
+    """Whether all of a launch's ranks have one splitdir."""
+    return module.parallel or module.mpiexec
+
+
 def folder_of(module: Module, home: str, rank: int, member: int | None) -> Path:
     """Return `NAME-<rank>`; for a `member` of an ensemble, `member-<k>/NAME-<rank>`."""
     assert module.splitdir is not None
     path = Path(home, os.path.expanduser(module.splitdir))
     parent = path.parent if member is None else path.parent / f"member-{member}"
-    return parent / f"{path.name}-{0 if module.parallel else rank}"
+    return parent / f"{path.name}-{0 if is_shared(module) else rank}"
 
 
 def copy_template(template: Path, folder: Path) -> None:

@@ -10,8 +10,8 @@ import select
 import shlex
 import signal
 import subprocess
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
@@ -25,38 +25,66 @@ class ProgramError(Exception):
     """A program, or a compiled function, could not be run or ended badly."""
 
 
-def run_command(module: Module, diel: Diel, home: str) -> None:
-    program, *arguments = (_filled(word, diel) for word in (*(module.command or ()), *diel.args))
-    words = [_located(program, home) if os.sep in program else program, *arguments]
-    source = _located(_filled(module.stdin, diel), home) if module.stdin else os.devnull
+class CommandLine(NamedTuple):
+    words: list[str]
+    stdin: str
+    shown: str
+
+
+def command_line(diel: Diel) -> CommandLine:
+    module, stage = diel._seat.declared, diel._stage
+    program, *arguments = (filled(word, diel) for word in (*(module.command or ()), *diel.args))
+    words = [_located(program, diel) if os.sep in program else program]
+    words += map(stage.argument, arguments) if stage else arguments
+    stdin = _located(filled(module.stdin, diel), diel) if module.stdin else os.devnull
+    return CommandLine(words, stdin, shlex.join([program, *arguments]))
+
+
+def run_command(diel: Diel) -> None:
+    line = command_line(diel)
+    process = start(line.words, line.stdin)
+    errors = relay(process, diel._ledger)
+    check_status(line, process.returncode, errors)
+
+
+def start(
+    words: list[str], source: str, environment: dict[str, str] | None = None
+) -> subprocess.Popen[bytes]:
+    """It gets pipes, not our own files, which a script's `> /dev/stderr` would cut short."""
     try:
         with open(source, "rb") as stdin:
             pipe = subprocess.PIPE
-            process = subprocess.Popen(words, stdin=stdin, stdout=pipe, stderr=pipe, bufsize=0)
+            return subprocess.Popen(words, 0, None, stdin, pipe, pipe, env=environment)
     except OSError as error:
         raise ProgramError(f"cannot use {error.filename!r}: {error.strerror}") from None
-    with process:
-        errors = _relay(process, diel._ledger)
-    diel._ledger.check()
-    if status := process.returncode:
+
+
+def check_status(line: CommandLine, status: int, errors: str) -> None:
+    if status:
         how = f"exited with status {status}"
         if status < 0:
             how = f"was ended by a signal ({signal.strsignal(-status)})"
-        tail = "".join(f"\n  {line}" for line in errors.splitlines()[-15:])
+        tail = "".join(f"\n  {text}" for text in errors.splitlines()[-15:])
         ending = f" The end of its stderr:{tail}" if tail else ""
-        raise ProgramError(f"`{shlex.join([program, *arguments])}` {how}.{ending}")
+        raise ProgramError(f"`{line.shown}` {how}.{ending}")
 
 
-def _relay(process: subprocess.Popen[bytes], ledger: Ledger) -> str:
-    """Pass on a program's output until it ends, and return the end of its stderr.
+def relay(
+    process: subprocess.Popen[bytes], ledger: Ledger, is_hopeless: Callable[[], bool] = bool
+) -> str:
+    """Pass on a program's output until it ends, and return the end of its stderr."""
+    with process:
+        errors = _pass_on(process, lambda: ledger.cancelled or is_hopeless())
+    ledger.check()
+    return errors
 
-    It gets pipes, not our own files, which a script's `> /dev/stderr` would cut short.
-    """
+
+def _pass_on(process: subprocess.Popen[bytes], must_end: Callable[[], bool]) -> str:
     assert process.stdout and process.stderr
     targets, errors = {process.stdout.fileno(): 1, process.stderr.fileno(): 2}, b""
     after_the_end = 32  # reads, enough to empty the pipes: its children may write on for ever
     while targets and after_the_end:
-        if ledger.cancelled:
+        if must_end():
             process.kill()
         ended = process.poll() is not None
         ready = select.select(list(targets), [], [], 0 if ended else 0.05)[0]
@@ -70,10 +98,10 @@ def _relay(process: subprocess.Popen[bytes], ledger: Ledger) -> str:
     return errors.decode(errors="replace")
 
 
-def call_library(module: Module, diel: Diel, home: str) -> None:
+def call_library(module: Module, diel: Diel) -> None:
     """Call `int symbol(int argc, char **argv, MPI_Comm comm)`, which returns 0 for success."""
     assert module.library is not None and module.symbol is not None
-    beside = Path(home, module.library)
+    beside = diel.path(module.library)
     try:
         library = ctypes.CDLL(str(beside) if beside.exists() else module.library)
     except OSError as error:
@@ -81,7 +109,7 @@ def call_library(module: Module, diel: Diel, home: str) -> None:
     try:
         if not hasattr(library, module.symbol):
             raise ProgramError(f"{module.library} has no function {module.symbol!r}")
-        words = [os.fsencode(_filled(word, diel)) for word in (module.symbol, *diel.args)]
+        words = [os.fsencode(filled(word, diel)) for word in (module.symbol, *diel.args)]
         handle = ctypes.c_int if MPI._sizeof(MPI.Comm) == 4 else ctypes.c_void_p
         argv = (ctypes.c_char_p * (len(words) + 1))(*words, None)
         status = library[module.symbol](len(words), argv, handle(diel.comm.handle))
@@ -91,18 +119,20 @@ def call_library(module: Module, diel: Diel, home: str) -> None:
         raise ProgramError(f"{module.symbol} in {module.library} returned {status}")
 
 
-def _filled(word: Any, diel: Diel) -> str:
+def filled(word: Any, diel: Diel) -> str:
     def fill(match: re.Match[str]) -> str:
         escaped, name, spec = match.groups()
         if escaped:
             return f"{{{escaped}}}"
         own = name in LAUNCH_WORDS and name not in diel.settings
-        return format(getattr(diel, name) if own else diel.settings[name], (spec or ":")[1:])
+        value = getattr(diel, name) if own else diel.settings[name]
+        if own and name == "rank" and diel._seat.declared.mpiexec:  # it is started once
+            value = 0
+        return format(value, (spec or ":")[1:])
 
     return PLACEHOLDER.sub(fill, str(word))
 
 
-def _located(path: str, home: str) -> str:
+def _located(path: str, diel: Diel) -> str:
     """Look in the rank's own folder, and then in the caller's."""
-    path = os.path.expanduser(path)
-    return path if os.path.exists(path) else os.path.join(home, path)
+    return path if not os.path.isabs(path) and os.path.exists(path) else str(diel.path(path))

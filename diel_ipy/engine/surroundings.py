@@ -33,13 +33,15 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM, signal.SIGCHLD, signa
 
 class Surroundings:
     def __init__(self, folder: Path) -> None:
-        self._imports = LocalImports(
+        self.imports = LocalImports(
             {
                 "numba.core.dispatcher": partial(numba_cache.install, folder),
                 "numpy": self._note_numpy,
                 "matplotlib": self._note_matplotlib,
             }
         )
+        self.own_path = tuple(entry for entry in sys.path if os.path.isabs(entry))
+        """Where this host has its packages, which need not be where the caller has."""
         self._environment = dict(os.environ)
         self._builtins = dict(vars(builtins))
         self._handlers = {number: signal.getsignal(number) for number in _SIGNALS}
@@ -70,7 +72,7 @@ class Surroundings:
             wanted = {**self._environment, **options.environment}
             self._for_run = {name: value for name, value in wanted.items() if value is not None}
             self._raw_environment = {}
-            self._imports.look_afresh(options.path)
+            self.imports.look_afresh(options.path)
         raw = os.environ._data  # type: ignore[attr-defined]  # far quicker to compare
         if raw != self._raw_environment:
             _set_environment(self._for_run)
@@ -101,8 +103,9 @@ class Surroundings:
 
     def _forget_launch(self) -> None:
         """A file that read its rank, or opened a member's log, must do so again in the next."""
-        self._imports.forget()
-        self._log_handlers += [(logging.root, handler) for handler in logging.root.handlers]
+        self.imports.forget()
+        for handler in logging.root.handlers:
+            self._log_handlers.append((logging.root, handler))
         while self._log_handlers:
             logger, handler = self._log_handlers.pop()
             logger.removeHandler(handler)

@@ -1,0 +1,96 @@
+"""The mpiexec of the MPI that a worker runs on, and how to call it for a module's program."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from mpi4py import MPI
+
+from diel_ipy.engine.programs import ProgramError
+
+_OF_THE_OUTER_JOB = re.compile(r"SLURM_|PBS_|OMPI_(?!MCA_(btl|pml|mtl|oob)|ALLOW)|ORTE_|PRTE_")
+"""mpiexec would take these for its own, and use the whole allocation or join the workers' job."""
+
+
+class Mpiexec(NamedTuple):
+    is_open_mpi: bool
+    library_folder: str
+
+    @classmethod
+    def of_this_mpi(cls) -> Mpiexec:
+        loaded = None
+        with suppress(OSError):
+            maps = Path("/proc/self/maps").read_text()
+            loaded = re.search(r" (/.*)/libmpi(?:ch|_abi)?\.so[.\d]*$", maps, re.MULTILINE)
+        return cls(MPI.get_vendor()[0] == "Open MPI", loaded[1] if loaded else f"{sys.prefix}/lib")
+
+    def words(self, hosts: Mapping[str, tuple[int, str]], agent: Path) -> list[str]:
+        """`hosts` has the count of processes on each host, and the script that each one runs."""
+        one_host = len(hosts) == 1
+        if self.is_open_mpi:
+            words = [self._find("mpiexec.openmpi"), "--oversubscribe", "--bind-to", "none"]
+            words += ["--allow-run-as-root"] * (os.getuid() == 0)
+        elif one_host:  # gforker opens no port
+            words = [self._find("mpiexec.gforker", "mpiexec.hydra")]
+            words += [] if words[0].endswith("gforker") else ["-launcher", "fork"]
+        else:
+            words = [self._find("mpiexec.hydra"), "-launcher", "rsh", "-launcher-exec", str(agent)]
+            words += ["-genvnone", "-wdir", "/"]
+            words += ["-hosts", ",".join(f"{host}:{n}" for host, (n, _) in hosts.items())]
+        for host, (count, script) in hosts.items():
+            if self.is_open_mpi and not one_host:
+                words += ["--host", f"{host}:{count}", "--wdir", "/"]
+            words += ["-n", str(count), "/bin/sh", script, ":"]
+        return words[:-1]
+
+    def environment(self, hosts: int, agent: Path) -> dict[str, str]:
+        variables = {k: v for k, v in os.environ.items() if not _OF_THE_OUTER_JOB.match(k)}
+        if self.is_open_mpi:
+            variables["OMPI_MCA_mpi_yield_when_idle"] = "1"
+            if hosts == 1:
+                variables |= {"OMPI_MCA_btl": "^tcp", "OMPI_MCA_oob": "^tcp"}
+            for start in ("OMPI_MCA_plm_rsh", "PRTE_MCA_plm_ssh"):  # before version 5, and since
+                variables |= {f"{start}_agent": str(agent), f"{start}_no_tree_spawn": "1"}
+        elif hosts == 1:
+            variables["UCX_TLS"] = re.sub(r",tcp|tcp,", "", variables.get("UCX_TLS", "self,sysv"))
+        if self.library_folder.startswith(os.path.realpath(sys.prefix)) and sys.prefix != "/usr":
+            # A program that was built in another copy of this environment looks for MPI there.
+            earlier = filter(None, [variables.get("LD_LIBRARY_PATH")])
+            variables["LD_LIBRARY_PATH"] = os.pathsep.join([*earlier, self.library_folder])
+        return variables
+
+    def _find(self, *names: str) -> str:
+        """Look beside the library first: an mpiexec of another MPI makes every rank 0 of 1."""
+        folders = [str(above / "bin") for above in list(Path(self.library_folder).parents)[:2]]
+        for path in (*folders, None):
+            for name in (*names, "mpiexec"):
+                if found := shutil.which(name, path=path):
+                    return found
+        raise ProgramError(
+            f"this site has no mpiexec, in {folders[0]} or on its PATH."
+            "\nAdd its folder to the PATH in the site's set-up lines."
+        )
+
+
+def remove_orphaned_memory(since: float) -> None:
+    """MPICH leaves its segment behind if a program does not reach MPI_Finalize."""
+    left = set()
+    for path in Path("/dev/shm").glob("mpich_*"):
+        with suppress(OSError):
+            status = path.stat()
+            if status.st_uid == os.getuid() and status.st_ctime >= since - 1 and status.st_size:
+                left.add(str(path))
+    for maps in Path("/proc").glob("[0-9]*/maps") if left else ():
+        with suppress(OSError):
+            text = maps.read_text(errors="replace")
+            left = {name for name in left if name not in text}
+    for name in left:
+        with suppress(OSError):
+            os.unlink(name)
