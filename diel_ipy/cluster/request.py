@@ -32,6 +32,8 @@ class RunOptions(TypedDict, total=False):
     tuples: Iterable[tuple[Any, ...]]
     """What the tuple space holds at the start."""
     timeout: float | None
+    ring_timeout: float | None
+    """Seconds within which a ring must be complete, or its launch goes back to the queue."""
     keep_going: bool
     seed: int | None
     strict_sends: bool
@@ -70,12 +72,12 @@ def prepare(
         raise WorkflowError(
             f"a run has no option {name!r}.{nearest(name, RunOptions.__annotations__)}"
         )
-    timeout, seed, memory = given.get("timeout"), given.get("seed"), given.get("tuple_memory")
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise WorkflowError(f"the time-out must be a number of seconds above 0, not {timeout!r}.")
+    seed, memory = given.get("seed"), given.get("tuple_memory")
+    timeout = _seconds(given.get("timeout"), "the time-out")
+    ring_timeout = _seconds(given.get("ring_timeout"), "the time-out of a ring")
     plan = flow.plan(given.get("only", ()))
     fixed = for_one_run(flow, plan, given.get("settings"))
-    fixed.modules.update(checkpointing.for_this_run(fixed.modules, flow.modules, given))
+    fixed.modules.update(saved := checkpointing.for_this_run(fixed.modules, flow.modules, given))
     if workers is not None:
         check_fit(plan, workers)
     options = Options(
@@ -93,6 +95,8 @@ def prepare(
         writers=writers_of(fixed),
         record_calls=bool(given.get("record_calls")),
     )
+    if ring_timeout is not None:
+        options = options._replace(ring_timeout=ring_timeout)
     if remote:
         from diel_ipy.cluster import staging
 
@@ -101,7 +105,17 @@ def prepare(
     job = make_job(fixed, plan, options, serialiser)
     tuples = [_stored(fields, serialiser) for fields in given.get("tuples", ())]
     arrange_recording(mirror := Mirror(number, fixed, plan, options))
+    if saved:
+        from diel_ipy.cluster.resuming import arrange_checkpoints
+
+        arrange_checkpoints(mirror)
     return Request(mirror, serialiser, Submit(number, job, tuples), timeout)
+
+
+def _seconds(value: float | None, what: str) -> float | None:
+    if value is not None and not (isinstance(value, int | float) and value > 0):
+        raise WorkflowError(f"{what} must be a number of seconds above 0, not {value!r}.")
+    return value
 
 
 def _working_folder() -> str:

@@ -33,6 +33,7 @@ def add_run_options(parser: Parser) -> None:
     add("only", nargs="*", metavar="NAME", help="these groups or modules, and what they need")
     add("--set", action="append", default=[], metavar="[MODULE.]KEY=VALUE", help="a setting")
     add("--timeout", metavar="S", help="stop it after this many seconds")
+    add("--ring-timeout", metavar="S", help="how long a ring may take to form; by default 30")
     add("--keep-going", action="store_true", help="after a failure, finish what does not need it")
     add("--seed", metavar="N", help="make diel.rng repeatable")
     add("--strict-sends", action="store_true", help="make every send wait for its receiver")
@@ -47,6 +48,7 @@ def run_options(given: Namespace, scope: Scope) -> RunOptions:
         "only": scope.texts(given.only),
         "settings": scope.settings(given.set),
         "timeout": scope.optional(given.timeout),
+        "ring_timeout": scope.optional(given.ring_timeout),
         "keep_going": given.keep_going,
         "seed": scope.optional(given.seed),
         "strict_sends": given.strict_sends,

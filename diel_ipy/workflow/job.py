@@ -58,6 +58,8 @@ class Options(NamedTuple):
     """What hosts that cannot see the caller's folders need of them, as plain data."""
     record_calls: bool = False
     """Whether ranks report their MPI calls, for the traffic view to step through."""
+    ring_timeout: float = 30.0
+    """Seconds within which a ring must be complete."""
 
 
 class Job(NamedTuple):

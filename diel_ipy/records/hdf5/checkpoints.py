@@ -30,6 +30,11 @@ Check = Callable[[], None]
 """Called now and then in long work, which it may end by raising."""
 
 
+def located(folder: str, name: str) -> Path:
+    """Return where a checkpoint is. Through a link, it is the file that is replaced."""
+    return Path(os.path.realpath(Path(folder, os.path.expanduser(name))))
+
+
 def check_place(path: Path) -> None:
     """Refuse a place where no checkpoint can be written, or where another file is."""
     head = f"no checkpoint can be kept in {str(path)!r}"
@@ -72,10 +77,29 @@ def install(draft: Path, path: Path) -> None:
     """Give a whole checkpoint its name. One that it does not continue is kept beside it."""
     if not files.publish(draft, path):
         check_place(path)
-        if _lineage(path) != _lineage(draft):
-            _keep(path)
+        new = _facts(draft)
+        if _facts(path).get("lineage") != new["lineage"]:
+            _keep(path, earlier(path))
+        elif new["coupled"]:
+            _keep(path, _previous(path))
         shutil.copymode(path, draft)
         draft.replace(path)
+
+
+def line_up(paths: list[Path]) -> bool:
+    """Put back by one those that are ahead of the rest. Return whether all then agree."""
+    found = {path: _facts(path) for path in paths}
+    least = min(facts.get("round", 0) for facts in found.values())
+    ahead = [path for path, facts in found.items() if facts.get("round", 0) > least]
+    for path in ahead:
+        before = _facts(_previous(path))
+        continued = before.get("lineage") == found[path]["lineage"]
+        if not (continued and before["round"] == least if least else found[path]["round"] == 1):
+            return False
+    for path in ahead:
+        _keep(path, Path(marked(str(path), "ahead")))
+        _previous(path).replace(path) if least else path.unlink()
+    return True
 
 
 def earlier(path: Path) -> Path:
@@ -134,15 +158,22 @@ def _checksum(descriptor: int, check: Check) -> int:
     return total
 
 
-def _lineage(path: Path) -> str:
-    with h5py.File(path, "r", locking=False) as file:
-        return str(file.attrs.get("lineage"))
+def _facts(path: Path) -> dict[str, Any]:
+    if not os.path.lexists(path):
+        return {}
+    with files.reading(path, files.CHECKPOINT, trust=True) as file:
+        return dict(file.attrs)
 
 
-def _keep(path: Path) -> None:
-    check_place(aside := earlier(path))
+def _previous(path: Path) -> Path:
+    return Path(marked(str(path), "previous"))
+
+
+def _keep(path: Path, aside: Path) -> None:
+    check_place(aside)
     aside.unlink(missing_ok=True)
     try:
         os.link(path, aside)  # so that `path` is never absent
     except OSError:
-        path.replace(aside)
+        shutil.copy2(path, copy := files.draft_beside(aside))
+        copy.replace(aside)
