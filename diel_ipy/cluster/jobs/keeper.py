@@ -49,6 +49,8 @@ def main() -> int:
         guard.kill_descendants()
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
+        if "hydra_hwloc_xmlfile" in (topology := os.environ.get("HWLOC_XMLFILE", "")):
+            Path(topology).unlink(missing_ok=True)  # hydra leaves it if it is killed
     return 0
 
 

@@ -33,6 +33,7 @@ class Submission:
         self.asked_at = 0.0
         self.rejection: str | None = None
         self._closed = self._settled = False
+        self._up = launchers.folder / "job.up"
         self._wake = threading.Event()
         threading.Thread(target=self._follow, args=[script], name="diel-job", daemon=True).start()
 
@@ -49,6 +50,7 @@ class Submission:
     def settle(self) -> None:
         """Stop asking unbidden: the engines are up, and their lifelines tell more."""
         self._settled = True
+        self._up.touch()
 
     def close(self) -> None:
         self._closed = True
@@ -92,6 +94,8 @@ class Submission:
         # The controller's guard runs this as it ends, which it does even if the kernel is killed.
         cancel = [system.cancel, self.id]
         with contextlib.suppress(OSError), (folder / "controller.farewell").open("a") as farewell:
+            # Engines that are up get a moment to clear their hosts.
+            farewell.write(f"[ -e {shlex.quote(str(self._up))} ] && sleep 1\n")
             farewell.write(f"{shlex.join(cancel)}\n")
         if self._closed:  # and so the guard may have gone
             subprocess.run(cancel, capture_output=True, check=False)
