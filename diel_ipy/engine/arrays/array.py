@@ -20,6 +20,7 @@ from diel_ipy.layouts.indices import Array, Box
 from diel_ipy.layouts.notation import PROXY
 
 if TYPE_CHECKING:
+    from diel_ipy.engine.arrays.receiving import Reception
     from diel_ipy.transport.communicator import Intracomm
 
 
@@ -47,7 +48,7 @@ class DistributedArray:
 
     def __init__(self, shop: Workshop, form: Form, padded: Array | None = None) -> None:
         self._shop = shop
-        self._incoming: Any = None
+        self._incoming: Reception | None = None
         """The last transfer into it, while that is under way."""
         self._hold(form, padded)
         if shop.elastic:

@@ -11,6 +11,9 @@ from diel_ipy.engine.seat import Seat
 
 if TYPE_CHECKING:
     from diel_ipy.engine.arrays.array import DistributedArray
+    from diel_ipy.engine.arrays.receiving import Reception
+    from diel_ipy.engine.arrays.sending import Sent
+    from diel_ipy.engine.arrays.transfers import Transfers
     from diel_ipy.engine.arrays.workshop import Workshop
     from diel_ipy.layouts.distribution import Owner
     from diel_ipy.layouts.help import Help
@@ -37,6 +40,24 @@ class ArrayCalls:
             shop, shop.form(layout, checked_shape(shape), checked_dtype(dtype), halo)
         )
 
+    def send_array(
+        self, array: DistributedArray, to: str, *, hint: Any = None, limit: int | None = None
+    ) -> Sent:
+        """Send `array`, as it is now, to a module. All ranks call it, or for a proxy rank 0.
+
+        It waits only while this worker holds `limit` bytes (1 GiB) that are not yet received.
+        """
+        return self._transfers.send(array, to, hint, limit)
+
+    def recv_array(
+        self, array: DistributedArray, source: str, *, hint: Any = None
+    ) -> Reception | Sent:
+        """Begin to fill `array` with the next one that a module sends, whatever its layout there.
+
+        All ranks call it, or for a proxy rank 0. The request has `test()` and `wait()`.
+        """
+        return self._transfers.receive(array, source, hint)
+
     def register_layout(self, name: str, indices: Owner) -> None:
         """Add a layout. `indices(shape, size, rank)` gives what that rank owns along each axis.
 
@@ -60,6 +81,12 @@ class ArrayCalls:
         from diel_ipy.engine.arrays.workshop import Workshop
 
         return Workshop(self._seat, lambda: self.comm)
+
+    @cached_property
+    def _transfers(self) -> Transfers:
+        from diel_ipy.engine.arrays.transfers import Transfers
+
+        return Transfers(self._workshop)
 
     def _live_arrays(self) -> list[DistributedArray]:
         """Return the arrays that a resize must carry or reset, in no particular order."""

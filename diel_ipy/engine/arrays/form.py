@@ -32,6 +32,10 @@ class Form:
             self.inner = tuple(slice(depth, -depth or None) for depth in self.depths)
 
     def __str__(self) -> str:
+        return self.text
+
+    @cached_property
+    def text(self) -> str:
         return f"{self.dtype} {self.shape} as {layout_text(self.distribution)}"
 
     @cached_property

@@ -14,9 +14,8 @@ from diel_ipy.layouts.distribution import Distribution
 from diel_ipy.layouts.help import relate
 from diel_ipy.layouts.indices import Array, Box, Index, common, compact, listed, shape_of
 
-_SAMPLES = 96
+_SAMPLES, _RUN = 96, 16
 _MOST_RANKS = 32
-_MOST_MEMBERS = 4
 _MOST_KINDS = 16
 _INTERVAL = 0.5
 
@@ -47,7 +46,7 @@ class Sketcher:
     ) -> None:
         seat, key = self._seat, self._seat.key
         # Of many iterations, the 1st, 2nd, 3rd, 5th, 9th and so on.
-        if seat.rank or key.member >= _MOST_MEMBERS or key.iteration & (key.iteration - 1):
+        if seat.rank or key.member or key.iteration & (key.iteration - 1):
             return
         kind = (sender, source.family, target.family, source.shape, source.size, target.size)
         if kind not in self._last and len(self._last) >= _MOST_KINDS:
@@ -58,7 +57,10 @@ class Sketcher:
             [d.box(r) for r in range(min(d.size, _MOST_RANKS))] for d in (source, target)
         )
         axes = _telling_axes(source.shape, ours + theirs)
-        samples = [_samples(n) if a in axes else range(1) for a, n in enumerate(source.shape)]
+        samples = [
+            _samples(n, [box[a] for box in ours + theirs]) if a in axes else range(1)
+            for a, n in enumerate(source.shape)
+        ]
         relations = ((s, t, relate(a, b)) for s, a in enumerate(ours) for t, b in enumerate(theirs))
         moves = tuple(
             (s, t, math.prod(shape_of(found.take)) * dtype.itemsize)
@@ -85,12 +87,14 @@ def _telling_axes(shape: tuple[int, ...], boxes: list[Box]) -> tuple[int, ...]:
     return tuple(sorted(sorted(range(len(shape)), key=whole.__getitem__)[:2]))
 
 
-def _samples(length: int) -> Index:
-    """An uneven spacing, since an even one can meet a cyclic layout on the same rank each time."""
+def _samples(length: int, indices: list[Index]) -> Index:
+    """Blocks are sampled evenly. Others by runs, or a cyclic layout could show a single rank."""
     if length <= _SAMPLES:
         return range(length)
-    edges = np.arange(_SAMPLES + 1) * length // _SAMPLES
-    return compact(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+    if all(isinstance(index, range) and index.step == 1 for index in indices):
+        return compact(np.arange(_SAMPLES) * (length - 1) // (_SAMPLES - 1))
+    starts = np.arange(_SAMPLES // _RUN) * (length - _RUN) // (_SAMPLES // _RUN - 1)
+    return compact((starts[:, None] + np.arange(_RUN)).ravel())
 
 
 def _owners(distribution: Distribution, samples: list[Index]) -> tuple[int, ...]:

@@ -78,12 +78,18 @@ class ArraysHeld(NamedTuple):
     stream: Stream | None
 
 
+class Holder(NamedTuple):
+    worker: Address
+    item: int
+    span: range
+
+
 class ArrayGranted(NamedTuple):
     """Pickled, inside a `Reply`."""
 
     description: bytes
-    holders: dict[int, tuple[Address, int]]
-    """For each rank that sent, its worker and the item there."""
+    holders: dict[int, Holder]
+    """By the rank that sent."""
     complaint: str = ""
 
 
