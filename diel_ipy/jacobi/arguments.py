@@ -18,6 +18,13 @@ def checked_count(name: str, value: object, least: int) -> int:
     return int(value)
 
 
+def checked_sizes(value: object) -> tuple[int, int]:
+    """The least and the most ranks, from one number or a pair."""
+    pair = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+    least = checked_count("size", pair[0], least=1)
+    return least, checked_count("the second size", pair[1], least)
+
+
 def checked_tolerance(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) >= 0:
         raise WorkflowError(

@@ -21,16 +21,21 @@ def _cut(start: int, stop: int, longest: int) -> list[tuple[int, int]]:
 class Block:
     """Owned rows between `depth` ghost rows on each side.
 
-    `rows` are the owned rows and one more on each side. `first` and `last` say whether the one
-    above and the one below belong to the rim.
+    It works in `grid`, which holds those rows, and in `spare`, of the same shape. `first` and
+    `last` say whether the row above the owned ones, and the one below, belong to the rim.
     """
 
-    def __init__(self, rows: NDArray[np.float64], depth: int, first: bool, last: bool) -> None:
-        owned, columns = len(rows) - 2, rows.shape[1]
-        self.depth = depth
-        self.grid = np.zeros((owned + 2 * depth, columns))
-        self.grid[depth - 1 : depth + owned + 1] = rows
-        self._next = self.grid.copy()
+    def __init__(
+        self,
+        grid: NDArray[np.float64],
+        spare: NDArray[np.float64],
+        depth: int,
+        first: bool,
+        last: bool,
+    ) -> None:
+        owned, columns = len(grid) - 2 * depth, grid.shape[1]
+        self.depth, self.grid, self._next = depth, grid, spare
+        spare[...] = grid  # for the rim, which the kernel never writes
         # The kernel holds the outermost rows fixed, so it must not see ghost rows beyond the rim.
         start = depth - 1 if first else 0
         self._seen = slice(start, depth + owned + (1 if last else depth))

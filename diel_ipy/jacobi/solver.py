@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import os
+import zlib
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from diel_ipy.errors import WorkflowError
 from diel_ipy.jacobi import module
-from diel_ipy.jacobi.arguments import checked_count, checked_grid, checked_tolerance, magnitude
-from diel_ipy.layouts import share
+from diel_ipy.jacobi.arguments import (
+    checked_count,
+    checked_grid,
+    checked_sizes,
+    checked_tolerance,
+    magnitude,
+)
 from diel_ipy.workflow import Workflow
 
 if TYPE_CHECKING:
@@ -42,13 +49,16 @@ class _Problem:
     def __init__(
         self,
         grid: ArrayLike,
-        size: int,
+        size: int | tuple[int, int],
         tolerance: float,
         max_steps: int | None,
         steps_per_pass: int | None,
+        checkpoint: str | os.PathLike[str] | None,
+        every: int | None,
+        resume: bool,
     ) -> None:
-        size = checked_count("size", size, least=1)
-        self._tolerance = checked_tolerance(tolerance)
+        least, most = checked_sizes(size)
+        tolerance = checked_tolerance(tolerance)
         if max_steps is not None:
             max_steps = checked_count("max_steps", max_steps, least=0)
         if steps_per_pass is None:
@@ -57,34 +67,40 @@ class _Problem:
         self._grid = checked_grid(grid)
 
         rows = len(self._grid) - 2
-        size = min(size, rows)
+        least, most = min(least, rows), min(most, rows)
+        # A halo comes from the next rank alone, so it is no deeper than the thinnest block.
+        depth = min(steps_per_pass, MOST_STEPS_PER_PASS, rows // most)
         settings = {
-            "tolerance": self._tolerance,
+            "shape": self._grid.shape,
+            "tolerance": tolerance,
             "max_steps": max_steps,
-            # A halo comes from the next rank alone, so it is no deeper than the thinnest block.
-            "depth": min(steps_per_pass, MOST_STEPS_PER_PASS, rows // size),
+            "depth": depth,
             "slack": module.rounding_slack(magnitude(self._grid)),
+            "dealt": least == most,
+            "checksum": None if checkpoint is None else zlib.crc32(self._grid.data),
         }
         self.flow = Workflow()
-        self.flow.module("jacobi", module.main, size=size, settings=settings)
+        self.flow.module(
+            "jacobi",
+            module.main,
+            size=least if least == most else (least, most),
+            settings=settings,
+            checkpoint=checkpoint,
+            every=None if every is None else -(-checked_count("every", every, least=1) // depth),
+            resume=resume,
+        )
         self.flow.boundary("edges", chain="jacobi")
-        shares = [share(rows, size, rank) for rank in range(size)]
-        self.tuples = [
-            ("rows", rank, self._grid[mine.start : mine.stop + 2])
-            for rank, mine in enumerate(shares)
-        ]
+        self.tuples: list[tuple[Any, ...]] = [("rows", self._grid)]
+        if least == most:
+            self.tuples = [("rows", *part) for part in enumerate(module.deal(self._grid, least))]
 
     def solution(self, run: Run) -> Solution:
         if run.state != "done":
             raise WorkflowError(f"there is no solution, because the run was {run.state}.")
         parts: list[module.Part] = run.results["jacobi"]
-        _, steps, residual, _, floor = parts[0]
-        if floor is not None:
-            raise WorkflowError(
-                f"rounding keeps this grid from ever reaching tolerance={self._tolerance!r}: "
-                f"by step {steps:,} the same values were coming round again.\n"
-                f"Use a tolerance of {floor!r} or more, or set max_steps."
-            )
+        _, steps, residual, _, refusal = parts[0]
+        if refusal:
+            raise WorkflowError(refusal)
         np.concatenate([part.values for part in parts], out=self._grid[1:-1, 1:-1])
         return Solution(self._grid, steps, residual, max(part.seconds for part in parts))
 
@@ -108,11 +124,15 @@ class Submission:
 def solve(
     cluster: Cluster,
     grid: ArrayLike,
-    size: int = 4,
+    size: int | tuple[int, int] = 4,
     tolerance: float = 0.01,
     max_steps: int | None = None,
     steps_per_pass: int | None = None,
     quiet: bool = False,
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+    every: int | None = None,
+    resume: bool = False,
 ) -> Solution:
     """Relax the inside of `grid`, whose rim holds the fixed values, on `size` workers.
 
@@ -124,22 +144,30 @@ def solve(
     unless given, and never more than 128 or the rows of the thinnest block. At 1, every exchange
     can be watched. A grid with fewer than `size` rows inside its rim gets one worker for each.
 
+    A `size` of (MIN, MAX) lets it resize between passes. With a `checkpoint` file, it saves its
+    state once in `every` steps, rounded up to whole passes (by default in 100 passes), and `resume`
+    goes on from there, on any size. Neither changes a bit of the answer.
+
     Raises WorkflowError for a wrong argument. Without `max_steps`, it also does so on finding that
     rounding will keep the residual above `tolerance` for ever.
     """
-    problem = _Problem(grid, size, tolerance, max_steps, steps_per_pass)
+    problem = _Problem(grid, size, tolerance, max_steps, steps_per_pass, checkpoint, every, resume)
     return problem.solution(cluster.run(problem.flow, tuples=problem.tuples, quiet=quiet))
 
 
 def submit(
     cluster: Cluster,
     grid: ArrayLike,
-    size: int = 4,
+    size: int | tuple[int, int] = 4,
     tolerance: float = 0.01,
     max_steps: int | None = None,
     steps_per_pass: int | None = None,
     quiet: bool = False,
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+    every: int | None = None,
+    resume: bool = False,
 ) -> Submission:
     """Start what `solve` does, and return at once. `grid` is copied first."""
-    problem = _Problem(grid, size, tolerance, max_steps, steps_per_pass)
+    problem = _Problem(grid, size, tolerance, max_steps, steps_per_pass, checkpoint, every, resume)
     return Submission(cluster.submit(problem.flow, tuples=problem.tuples, quiet=quiet), problem)

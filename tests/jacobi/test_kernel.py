@@ -59,7 +59,8 @@ def test_a_block_gives_the_same_however_it_is_tiled(
     grid: Floats, depth: int, columns: int, updates: int
 ) -> None:
     with mock.patch.multiple(block, TILE_COLUMNS=columns, UPDATES_PER_CALL=updates):
-        whole = block.Block(grid, depth, first=True, last=True)
+        padded = np.pad(grid, ((depth - 1, depth - 1), (0, 0)))
+        whole = block.Block(padded, np.empty_like(padded), depth, first=True, last=True)
     expected = grid.copy()
     for steps in depth, 1, depth:
         whole.attempt(depth, measured=1)  # One that is not accepted leaves no trace.
