@@ -20,18 +20,23 @@ from diel_ipy.errors import (
 
 if TYPE_CHECKING:
     from diel_ipy.cluster import Cluster
+    from diel_ipy.layouts.help import Assembly, Relation
+    from diel_ipy.layouts.notation import Weighted
     from diel_ipy.records import MISSING, Run, load_run
     from diel_ipy.workflow import Workflow
 
 __all__ = [
     "MISSING",
+    "Assembly",
     "Cluster",
     "ClusterError",
     "DeadlockError",
     "DielError",
     "ModuleError",
+    "Relation",
     "Run",
     "RunTimeoutError",
+    "Weighted",
     "WorkerLostError",
     "Workflow",
     "WorkflowError",
@@ -39,9 +44,12 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Assembly": "layouts.help",
     "Cluster": "cluster",
     "MISSING": "records",
+    "Relation": "layouts.help",
     "Run": "records",
+    "Weighted": "layouts.notation",
     "Workflow": "workflow",
     "load_run": "records",
 }

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import by_value, one_module
 
-pytest_plugins = ["diel_ipy.testing", "pytester"]
+pytest_plugins = ["diel_ipy.testing", "hosts.machines", "pytester"]
 
 settings.register_profile(
     "seeded",
@@ -17,6 +17,14 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     for module in {item.module for item in items}:
         by_value(module.__name__)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_history(tmp_path_factory):
+    """No test may write to the user's own job database."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DIEL_HISTORY", str(tmp_path_factory.mktemp("history") / "history.sqlite"))
+        yield
 
 
 @pytest.fixture(scope="session")

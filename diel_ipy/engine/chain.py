@@ -17,8 +17,9 @@ from diel_ipy.workflow.plan import PlannedBoundary
 class Side:
     """One side of a rank's block. At an end of the chain it has no peer, and does nothing."""
 
-    def __init__(self, chain: Chain, link: Link | None) -> None:
-        self._chain, self.link = chain, link
+    def __init__(self, chain: Chain) -> None:
+        self._chain = chain
+        self.link: Link | None = None
 
     def insert(self, values: Any) -> None:
         array = converted(values, self._chain.dtype, self._chain._title)
@@ -41,24 +42,13 @@ class Chain(Linked):
 
     def __init__(self, seat: Seat, planned: PlannedBoundary) -> None:
         super().__init__(seat, planned)
-        declared, route = planned.declared, planned.routes[seat.key.group, seat.module, seat.module]
-        sides = []
-        for side, rank in (("up", seat.rank - 1), ("down", seat.rank + 1)):
-            link = None
-            if declared.periodic or 0 <= rank < seat.size:
-                peer = Who(seat.module, rank % seat.size)
-                channel = open_channel(seat, self.name, route, peer, reverse=side == "down")
-                link = Link(
-                    peer, channel, self._kept(side, declared.length or 0), slice(None), True
-                )
-                self._links.append(link)
-            sides.append(Side(self, link))
-        self.up, self.down = sides
+        self.up, self.down = Side(self), Side(self)
         self._counters = seat.counters
+        self._moving, self._length = False, planned.declared.length or 0
         self._last: tuple[Array | None, int, int] | None = None
         """The grid (None for `move`), the depth and the step of the last exchange."""
-        self._moving = False
-        self._length = max([declared.length or 0, *(len(k.values.array) for k in self._links)])
+        self._connect()
+        seat.on_resize.append(self._connect)
 
     def __repr__(self) -> str:
         return f"<{self._title}: a chain, at {self._me}>"
@@ -125,6 +115,27 @@ class Chain(Linked):
                 dropped = link is self._dropped()
                 crossed = step == self._counters.begun and not dropped
                 yield name, ghost, crossed * depth * ghost.size * self.dtype.itemsize, dropped
+
+    def _connect(self) -> None:
+        """Find the neighbours, as the ring is now."""
+        seat, declared = self._seat, self._planned.declared
+        route = self._planned.routes[seat.key.group, seat.module, seat.module]
+        self._links, self._chosen = [], {}
+        for name, side, rank in (
+            ("up", self.up, seat.rank - 1),
+            ("down", self.down, seat.rank + 1),
+        ):
+            side.link = None
+            if declared.periodic or 0 <= rank < seat.size:
+                peer = Who(seat.module, rank % seat.size)
+                channel = open_channel(seat, self.name, route, peer, reverse=name == "down")
+                side.link = Link(peer, channel, self._kept(name, self._length), slice(None), True)
+                self._links.append(side.link)
+        self._last = None
+        self._length = max([self._length, *(len(link.values.array) for link in self._links)])
+        for link in self._links:
+            if len(link.values.array) != self._length:  # a seam that a resize has made
+                link.values.array = np.zeros(self._length, self.dtype)
 
     def _dropped(self) -> Link | None:
         """Return the link that the teaching switch has cut, if it is one of this rank's."""

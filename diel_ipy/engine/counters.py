@@ -10,8 +10,9 @@ import sys
 import threading
 from collections.abc import Callable
 from time import monotonic, sleep
+from typing import Any
 
-from diel_ipy.executive.facts import Activity, Dials, Wait
+from diel_ipy.executive.facts import Activity, Dials, Progress, Wait
 from diel_ipy.executive.messages import Decide, Holding, Launch, Message, Propose
 from diel_ipy.executive.steering import LIMIT, PAUSE, STEPS
 from diel_ipy.transport.ledger import Ledger
@@ -52,6 +53,9 @@ class Counters:
         self.paused, self.dials = order.paused, order.dials or _UNTOUCHED
         self.loops = 0
         """How many loops over `diel.steps()` the rank is in."""
+        self.to_adapt = False
+        """Whether the ranks have agreed to check for a resize, and have not yet."""
+        self.progress: Callable[[], Progress] | None = None
         self._permits = self._releases = 0
         self._announced = -1
         self._holding = False
@@ -66,6 +70,28 @@ class Counters:
     def begun(self) -> int:
         """How many steps have begun. One before which the rank is held is counted, but has not."""
         return self.steps.count - bool(self._held[1])
+
+    @property
+    def held(self) -> float:
+        return self._held[0]
+
+    def handover(self, releases: int) -> tuple[Any, ...]:
+        """Return what a rank that joins must know, once all of the executive's words are in."""
+
+        def state() -> tuple[Any, ...]:
+            with self._lock:
+                if self.steps.promises or self._releases < releases:
+                    return ()
+                steps = self.steps.count, list(self.steps.decisions)
+                return (*steps, self.paused, self.dials, self._permits, self._releases)
+
+        return self._ledger.until(state, lambda: Wait("the other ranks' word", certain=False))
+
+    def take_over(self, state: tuple[Any, ...]) -> None:
+        with self._lock:
+            self.steps.count, self.steps.decisions, self.paused, self.dials = state[:4]
+            self._permits, self._releases = state[4:]
+            self._reschedule(self.steps)
 
     def attend(self, counter: Counter) -> None:
         """Do what is due at this count. Call it when `counter.count >= counter.due`."""
@@ -92,10 +118,13 @@ class Counters:
     def activity(self) -> Activity:
         """Sum up the launch so far, less the time that the user held it. Any thread may ask."""
         (held, since), whole = self._held, self._ledger.activity()
+        if self.progress:
+            whole = whole._replace(progress=self.progress())
         if not (held := held + (monotonic() - since if since else 0.0)):
             return whole
         spans = tuple(span for span in whole.spans if span[2] not in (PAUSE, LIMIT))
-        return Activity(whole.seconds - held, max(whole.waited - held, 0.0), whole.heard, spans)
+        waited = max(whole.waited - held, 0.0)
+        return whole._replace(seconds=whole.seconds - held, waited=waited, spans=spans)
 
     # The side thread calls the next four, with the lock held.
 
@@ -157,6 +186,7 @@ class Counters:
             counter.decisions = [d for d in counter.decisions if d not in due]
             for decision in due:
                 self.paused |= decision.action == ("pause",)
+                self.to_adapt |= decision.action == ("adapt",)
                 if decision.action[0] == "adjust":
                     self.dials = decision.action[1]
             for ticket, (limit, exact) in counter.promises.items():

@@ -6,49 +6,40 @@ import math
 import numbers
 import operator
 import zlib
-from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import count
 from typing import TYPE_CHECKING, Any
-
-from mpi4py import MPI
 
 from diel_ipy.engine.arrays.calls import ArrayCalls
 from diel_ipy.engine.datasets import Datasets
 from diel_ipy.engine.fields import Field
+from diel_ipy.engine.resizer import ResizeHints, Resizer
 from diel_ipy.engine.seat import Seat
+from diel_ipy.engine.steps import Steps
 from diel_ipy.engine.tuples import Tuples
 from diel_ipy.errors import nearest
-from diel_ipy.executive.facts import Need, Wait
+from diel_ipy.executive.facts import Change, Need, Wait
 from diel_ipy.executive.messages import Arrive, Declared
 from diel_ipy.layouts import share
 from diel_ipy.serialise.values import of_this_launch
 from diel_ipy.transport.communicator import Intracomm
-from diel_ipy.transport.polling import HEAVY
+from diel_ipy.transport.reductions import allreduce
 
 if TYPE_CHECKING:
     import numpy as np
 
-# Unlike Python's own max and min, these keep a NaN whichever rank has it.
-_ON_NUMBERS: dict[str, Callable[[Any, Any], Any]] = {
-    "sum": operator.add,
-    "prod": operator.mul,
-    "max": lambda a, b: b if b > a or b != b else a,
-    "min": lambda a, b: b if b < a or b != b else a,
-}
-_ON_ARRAYS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 _SCOPES = ("module", "group", "all")
 
 
-class Diel(ArrayCalls, Datasets):
+class Diel(Steps, ArrayCalls, Datasets):
     """`rank`, `size`, `module`, `group`, `member` and `iteration` say who this rank is."""
 
-    def __init__(self, seat: Seat, comm: Intracomm) -> None:
+    def __init__(self, seat: Seat, comm: Intracomm, change: Change | None) -> None:
         self._seat, self._ledger = seat, seat.ledger
         self.rank, self.size, self.module = seat.rank, seat.size, seat.module
         self.group = seat.plan.groups[seat.key.group].name
         self.member, self.iteration = seat.key.member, seat.key.iteration
-        self.is_dynamic = False
+        self.is_dynamic = change is not None
+        self._joined = change.epoch if change else 0
         self.settings: dict[str, Any] = {}
         self.args: list[Any] = []
         self.comm = comm
@@ -56,6 +47,8 @@ class Diel(ArrayCalls, Datasets):
         self._fields: dict[str, Field] = {}
         self._boundaries: dict[str, Any] = {}
         self._controls: dict[str, float] = {}
+        if seat.declared.elasticity:
+            self._resizer = Resizer(seat, comm, change)
 
     def __repr__(self) -> str:
         return f"<diel: {self.module}[{self.rank}] of {self.size}, in group {self.group!r}>"
@@ -68,7 +61,8 @@ class Diel(ArrayCalls, Datasets):
         """Random numbers of this launch and rank alone, which the run's seed repeats."""
         import numpy as np
 
-        place = (self.member, self.iteration, self._seat.key.position, self.rank)
+        place = [self.member, self.iteration, self._seat.key.position, self.rank]
+        place += [self._joined] * self.is_dynamic  # or it would repeat a retired rank's
         key = (zlib.crc32(self.group.encode()), zlib.adler32(self.group.encode()), *place)
         return np.random.default_rng(np.random.SeedSequence(self._seat.options.seed, spawn_key=key))
 
@@ -80,29 +74,7 @@ class Diel(ArrayCalls, Datasets):
 
     def allreduce(self, value: Any, op: str = "sum") -> Any:
         """Return, on every rank, the "sum", "max", "min" or "prod" of a number or an array."""
-        if not isinstance(op, str) or op not in _ON_NUMBERS:
-            raise ValueError(f"op must be 'sum', 'max', 'min' or 'prod', not {op!r}")
-        if isinstance(value, float):
-            value = float(value)  # NumPy's float64 is slow to pickle
-        if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
-            if type(value).__name__ == "bool" and op in ("sum", "prod"):
-                value = int(value)
-            return self.comm.combine(f"allreduce({op})", value, _ON_NUMBERS[op])
-        import numpy as np
-
-        if type(value) not in (list, tuple, np.ndarray):  # it may have a mask, or labels
-            return self.comm.combine(f"allreduce({op})", value, getattr(np, _ON_ARRAYS[op]))
-        array = np.ascontiguousarray(value)
-        if array.dtype == bool and op in ("sum", "prod"):
-            array = array.astype(int)
-        call = f"allreduce({op}) of shape {array.shape}"
-        if array.nbytes < HEAVY or op != "sum" or array.dtype.char not in "ilfdFD":
-            return self.comm.combine(call, array, getattr(np, _ON_ARRAYS[op]))
-        total, raw = np.empty_like(array), self.comm._book.raw
-        self.comm._gate.through(
-            f"{call} {array.dtype}", lambda: raw.Allreduce(array, total, MPI.SUM)
-        )
-        return total
+        return allreduce(self.comm, value, op)
 
     def barrier(self, scope: str = "module") -> None:
         """Wait for this module's ranks, all members of its "group", or "all" groups beside it."""
@@ -115,22 +87,6 @@ class Diel(ArrayCalls, Datasets):
         seat.uplink.send(Arrive(seat.key, ticket, scope))
         wait = Wait(f"barrier({scope!r})", (Need("reply", number=ticket),), collective=True)
         seat.ledger.until(lambda: seat.uplink.reply(ticket), lambda: wait)
-
-    def steps(self, n: int | None = None, carry: Iterable[Any] = ()) -> Iterator[int]:
-        """Count from 0, to `n` or for ever. Between two steps the run can be paused.
-
-        `carry` names the state that follows a resize, and has no effect at a fixed size.
-        """
-        counters, counter = self._seat.counters, self._seat.counters.steps
-        counters.loops += 1
-        try:
-            for step in count() if n is None else range(n):
-                counter.count += 1
-                if counter.count >= counter.due:
-                    counters.attend(counter)
-                yield step
-        finally:
-            counters.loops -= 1
 
     def control(self, name: str, default: float, low: float, high: float) -> float:
         """Return the value of a slider, which `run.set(name, value)` also moves.
@@ -148,6 +104,8 @@ class Diel(ArrayCalls, Datasets):
         Blocks stack on axis 0, unless `at` gives the indices of this one's first value.
         """
         if type(name) is not str or (field := self._fields.get(name)) is None:
+            if self._resizer and self._resizer.joining:
+                return
             field = self._fields[name] = Field(self._seat, name, self._boundaries)
         field.offer(block, at, numbers)
 
@@ -168,6 +126,10 @@ class Diel(ArrayCalls, Datasets):
             planned = self._seat.plan.boundaries[name]
             kind = Chain if planned.declared.chain else Boundary
             self._boundaries[name] = kind(self._seat, planned)
+            if len(self._boundaries) == 1:
+                from diel_ipy.engine.samples import Samples
+
+                Samples(self._seat, self._boundaries, self._fields)
         return self._boundaries[name]
 
     def send(self, to: str | None = None) -> None:
@@ -183,6 +145,33 @@ class Diel(ArrayCalls, Datasets):
     def move(self, peer: str | None = None) -> None:
         self.send(peer)
         self.recv(peer)
+
+    def _move(self, carried: list[Any], hints: ResizeHints) -> None:
+        seat, comm = self._seat, hints.comm
+        kinds = ["dict" if isinstance(item, dict) else "array" for item in carried]
+        dicts = [item for item in carried if isinstance(item, dict)]
+        shown = {name: field.offers for name, field in self._fields.items()}
+        theirs, contents, shown = comm.bcast(None if seat.rank else (kinds, dicts, shown))
+        if kinds != theirs:
+            raise ValueError(f"rank 0 carries {theirs}, but rank {seat.rank} carries {kinds}")
+        for mine, first in zip(dicts, contents, strict=True) if seat.rank else ():
+            mine.clear()
+            mine.update(first)
+        for name in shown.keys() - self._fields.keys():
+            self._fields[name] = Field(seat, name, self._boundaries)
+        for name, field in self._fields.items():
+            field.go_on_from(shown.get(name, 0))
+        planned = seat.plan.boundaries
+        shared = [self.boundary(n) for n in self._boundary_names() if not planned[n].declared.chain]
+        for held in (*shared, *carried):
+            if not isinstance(held, dict):
+                held._resize(comm, hints.old_size, hints.new_size)
+
+    def _resized(self, carried: list[Any]) -> None:
+        self.size, moved = self._seat.size, set(map(id, carried))
+        for array in self._live_arrays():
+            if id(array) not in moved:
+                array._reset()
 
     def _declare_control(self, name: str, default: float, low: float, high: float) -> None:
         given: tuple[Any, ...] = (default, low, high)

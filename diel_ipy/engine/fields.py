@@ -31,8 +31,32 @@ class Field:
         self._offer: tuple[Any, Any, dict[str, Any]] = (None, None, {})
         self._history: list[tuple[int, dict[str, float]]] = []
         self._note_at = self._spacing = 1
+        self._dealt: Any = None
+        self._outdated = 0
+        """The last offer that was made before a resize."""
+
+    @property
+    def offers(self) -> int:
+        return self._counter.count
+
+    @property
+    def has_block(self) -> bool:
+        return (
+            self._offer[0] is not None and field_counter(self._name) in self._seat.counters.by_name
+        )
+
+    def go_on_from(self, offers: int) -> None:
+        """At a resize, count on from rank 0's number of offers."""
+        if offers:
+            self._outdated = self._counter.count = offers
+            self._seat.counters.by_name[field_counter(self._name)] = self._counter
 
     def offer(self, block: Any, at: Any, numbers: dict[str, Any]) -> None:
+        self._dealt = None
+        if hasattr(block, "_shown"):
+            if at is not None:
+                raise ValueError("a distributed array knows its place, so show takes no at= for it")
+            block, at, self._dealt = block._shown()
         self._offer = block, at, numbers
         counter = self._counter
         counter.count += 1
@@ -57,16 +81,14 @@ class Field:
             if len(at) > array.ndim or min(at, default=0) < 0:
                 raise ValueError(f"at={at} is no place for a block of shape {array.shape}")
             at += (0,) * (array.ndim - len(at))
-        strides = [1] * array.ndim
+        strides, shape = [1] * array.ndim, self._dealt.shape if self._dealt else array.shape
         if pixels is not None:
             stacked = self._seat.size if at is None else 1
-            sizes = (len(array) * stacked, *array.shape[1:])
+            sizes = (shape[0] * stacked, *shape[1:])
             if len(extent) == array.ndim:
-                sizes = tuple(map(max, extent, array.shape))
+                sizes = tuple(map(max, extent, shape))
             strides = [-(-n // (pixels if axis < 2 else 1)) or 1 for axis, n in enumerate(sizes)]
-        thinned, limits = array[tuple(slice(None, None, n) for n in strides)], None
-        if rough and thinned.size > _EXACT and thinned.dtype.kind == "f":
-            thinned, limits = _levels(thinned)
+        thinned, limits = self._thinned(array, strides, rough)
         history: dict[str, list[tuple[float, float]]] = {}
         now = (self._counter.count, self._floats(numbers))
         noted_so_far = self._history[:: len(self._history) // 128 + 1 if rough else 1]
@@ -74,11 +96,21 @@ class Field:
             for word, number in noted.items():
                 history.setdefault(word, []).append((noted.get("step", count), number))
         history.pop("step", None)
-        packed = self._seat.serialiser.pack(np.ascontiguousarray(thinned))
+        packed = self._seat.serialiser.pack(thinned)
         return Block(
-            *(self._seat.rank, now[0], array.shape, at, packed, tuple(strides), now[1], history),
+            *(self._seat.rank, now[0], shape, at, packed, tuple(strides), now[1], history),
             *(self._edges(), limits),
         )
+
+    def _thinned(self, array: Any, strides: list[int], rough: bool) -> tuple[Any, Any]:
+        import numpy as np
+
+        if self._dealt:  # the kernel weaves the ranks' elements together
+            return self._dealt.thinned(array, strides), None
+        thinned, limits = array[tuple(slice(None, None, n) for n in strides)], None
+        if rough and thinned.size > _EXACT and thinned.dtype.kind == "f":
+            thinned, limits = _levels(thinned)
+        return np.ascontiguousarray(thinned), limits
 
     def _edges(self) -> tuple[Edge, ...]:
         from diel_ipy.engine.edges import edges_of
@@ -108,6 +140,7 @@ class Field:
     def _capture(self, decision: Decide, missed: bool) -> None:
         _, _, pixels, extent = decision.action
         rough = pixels is not None and not self._seat.counters.paused
+        missed |= self._counter.count == self._outdated
         block = None if missed else self.block(pixels, extent, rough)
         self._seat.uplink.send(Captured(self._seat.key, decision.ticket, block))
 

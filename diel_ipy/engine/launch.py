@@ -16,19 +16,19 @@ from diel_ipy.engine import stacks
 from diel_ipy.engine.counters import Counters
 from diel_ipy.engine.diel import Diel
 from diel_ipy.engine.entry import Entry
+from diel_ipy.engine.forming import book_of, communicator_of, meet
+from diel_ipy.engine.resizer import Retired
 from diel_ipy.engine.seat import Seat
 from diel_ipy.engine.surroundings import end_children
 from diel_ipy.engine.threads import UserThreads
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import Block, Failure, Place, Unreceived
+from diel_ipy.executive.meetings import FORMING, WITHDRAWN
 from diel_ipy.executive.ring import expected_by
 from diel_ipy.serialise import Packed, Serialiser
-from diel_ipy.transport.book import Book
 from diel_ipy.transport.drain import close, drain
 from diel_ipy.transport.handles import point_at
 from diel_ipy.transport.ledger import Cancelled, Ledger
-from diel_ipy.transport.polling import wait_for
-from diel_ipy.transport.post import JOIN
 from diel_ipy.transport.requests import Request
 from diel_ipy.transport.world import WORLD
 
@@ -57,19 +57,29 @@ class Launch:
         self._seat = Seat(
             *(order.key, module, rank, len(order.ring), plan, options, order.bindings),
             *(serialiser, self.ledger, self.counters, worker.uplink, wire),
-            *(self._group.modules[module].declared, worker, order.ring),
+            *(self._group.modules[module].declared, worker, self.threads, order.ring),
         )
         self._frames: list[FrameType] = []
+        self._retired = False
 
     def run(self) -> None:
         worker, ledger, seat = self._worker, self.ledger, self._seat
         worker.surroundings.enter(self.key, seat.options)
         worker.outputs.begin(self.key, seat.rank)
         worker.side.watch(self)
-        self._form_ring()
-        diel = Diel(seat, WORLD)
-        pid = os.getpid()
-        result, failure, stack = self._run_users_code(diel)
+        Request.current_ledger = ledger
+        change, pid = self._order.change, os.getpid()
+        diel = Diel(seat, WORLD, change)
+        try:
+            if not change and not self._form_ring():
+                worker.side.watch(None)
+                return worker.outputs.end()
+            result, failure, stack = self._run_users_code(diel)
+        except Cancelled:
+            result, failure, stack = None, None, ()
+        self._retired = bool(diel._resizer and diel._resizer.retired)
+        if diel._resizer:
+            diel._resizer.lift_bar()
         if os.getpid() != pid:  # a child that the user forked must not go on as the worker
             os._exit(result is None)
         worker.side.watch(None)
@@ -88,10 +98,11 @@ class Launch:
         ledger.finish()
         worker.outputs.end()
         tally, activity, closed = ledger.tally(), self.counters.activity(), None
-        if seat.size == 1:
-            me = self._order.ring[0]
+        # An elastic ring may have been given further ranks that this one has not heard of.
+        if alone := seat.size == 1 and not diel._resizer:
+            me = seat.ring[0]
             closed = self._close(m.Close(expected_by({me: tally}).get(me, {}), not result, False))
-        told = tally if seat.size > 1 or seat.wire else None
+        told = tally if seat.wire or not alone else None
         outcome = (
             result,
             None if failure or result else stack,
@@ -106,33 +117,24 @@ class Launch:
         del result, outcome, blocks
         if closed is None:
             order = worker.uplink.command(m.Close, heavy=self._is_sending)
-            worker.uplink.send(self._close(order))
+            closed = self._close(order)
+            if order.answer:
+                worker.uplink.send(closed)
 
-    def _form_ring(self) -> None:
+    def _form_ring(self) -> bool:
         """Take the ring from Accumulating, through Starting, to the end of RingInit."""
-        site, seat, ring = self._worker.site, self._seat, self._order.ring
-        if seat.size == 1:
-            self.stamps.append(time.time())
-            raw: Any = MPI.COMM_SELF.Dup()
-        else:
-            master, *others = ranks = [site.rank_of(worker) for worker in ring]
-            # MPI's own call would burn a core until the last rank came, so meet first.
-            if seat.rank:
-                site.post.Send(b"", master, JOIN)
-            for rank in [master] if seat.rank else others:
-                wait_for(site.post.Irecv(bytearray(), rank, JOIN).Test)
-            for rank in () if seat.rank else others:
-                site.post.Send(b"", rank, JOIN)
-            self.stamps.append(time.time())
-            whole = site.post.Get_group()
-            group = whole.Incl(ranks)
-            raw = site.wire.Create_group(group)
-            group.Free()
-            whole.Free()
+        seat = self._seat
+        if seat.size > 1 and meet(seat, FORMING, "the other workers of its ring") == WITHDRAWN:
+            return False
         self.stamps.append(time.time())
-        Request.current_ledger = self.ledger
-        book = Book("ring", raw, seat.module, list(range(seat.size)), list(ring))
-        WORLD.open(self.ledger, book)  # this is collective, and so tests the ring
+        raw = MPI.COMM_SELF.Dup() if seat.size == 1 else communicator_of(seat, seat.ring)
+        self.stamps.append(time.time())
+        WORLD.open(self.ledger, book_of(seat, "ring", raw, seat.ring))  # collective, so a test
+        if seat.options.record_calls:
+            from diel_ipy.engine.lessons import record
+
+            record(seat, WORLD)
+        return True
 
     def _run_users_code(
         self, diel: Diel
@@ -144,7 +146,7 @@ class Launch:
                 exits.callback(_close_figures)
                 entry.load(self._order.gpus, exits)
                 self.stamps.append(time.time())
-                self.ledger.check()
+                Ledger.check(self.ledger)  # its own is barred, on a rank that joins
                 self.stamps.append(time.time())
                 try:
                     value = entry.call()
@@ -152,6 +154,11 @@ class Launch:
                     if exit.code not in (0, None):
                         raise
                     value = None
+                except Retired:
+                    value = None
+                if diel._resizer:
+                    diel._resizer.check_finished()
+                    value = None if diel._resizer.retired else value
                 self.threads.join(self.ledger)
                 _show_figures()
                 self._frames, entry.frames = entry.frames, []
@@ -170,8 +177,7 @@ class Launch:
             raise TypeError(f"the module's result cannot be pickled: {error}") from None
 
     def _last_blocks(self, diel: Diel) -> dict[str, Block]:
-        shown = self.counters.by_name.values()
-        return {name: f.block(None) for name, f in diel._fields.items() if f._counter in shown}
+        return {name: field.block(None) for name, field in diel._fields.items() if field.has_block}
 
     def _is_sending(self) -> bool:
         self.ledger.settle()
@@ -182,7 +188,7 @@ class Launch:
         variables = stacks.variables(self._frames, ledger.serialiser) if order.failed else None
         self._frames = []
         for closer in self._seat.closers:
-            closer(order.failed)
+            closer(order.failed or self._retired)
         known = order.unsafe or ledger.unsafe
         if not known:
             ledger.unsafe = ledger.uncounted if order.failed else ""

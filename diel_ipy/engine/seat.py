@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from diel_ipy.engine.counters import Counters
+from diel_ipy.engine.threads import UserThreads
 from diel_ipy.engine.uplink import Uplink
 from diel_ipy.executive.facts import Address, Binding, LaunchKey
 from diel_ipy.serialise import Serialiser
@@ -37,6 +38,7 @@ class Seat:
     wire: Wire | None
     declared: Module
     worker: WorkerLoop
+    threads: UserThreads
     ring: tuple[Address, ...]
     """The worker of each rank."""
     epoch: int = 0

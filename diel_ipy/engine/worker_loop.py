@@ -6,6 +6,7 @@ import faulthandler
 import gc
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import psutil
@@ -16,6 +17,7 @@ from diel_ipy.engine.launch import Launch
 from diel_ipy.engine.output import Outputs
 from diel_ipy.engine.side_thread import SideThread
 from diel_ipy.engine.site import Site
+from diel_ipy.engine.staging.examination import examine
 from diel_ipy.engine.surroundings import Surroundings
 from diel_ipy.engine.traces import DUMP_SIGNAL, trace
 from diel_ipy.engine.uplink import Uplink
@@ -39,7 +41,7 @@ class WorkerLoop:
     def __init__(self, site: Site) -> None:
         self.site, self.uplink = site, Uplink(site)
         self.runs: dict[int, KnownRun] = {}
-        self.services: dict[type, Callable[[Any], None]] = {}
+        self.services: dict[type, Callable[[Any], None]] = {m.ExamineHost: partial(examine, self)}
         """What the side thread does with each further kind of message. None may block."""
         self.chores: list[Callable[[], bool]] = []
         """The side thread calls these each round, and again soon while one returns True."""

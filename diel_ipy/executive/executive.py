@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from diel_ipy.errors import counted
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.deadlock import Waits
-from diel_ipy.executive.facts import Address, Deadlock, Pilot, Position
+from diel_ipy.executive.facts import Address, Deadlock, LaunchKey, Pilot, Position
+from diel_ipy.executive.meetings import COMMITTING, WITHDRAWN
+from diel_ipy.executive.pool import Pool
+from diel_ipy.executive.resizing import ResourceManager
 from diel_ipy.executive.run_state import RunState
 from diel_ipy.executive.scheduler import Scheduler
 
@@ -19,12 +23,17 @@ PATIENCE = 1.0
 
 
 class Executive:
+    """The site of the first of `pilots` is its own."""
+
     def __init__(self, pilots: Mapping[Address, Pilot] | list[Address]) -> None:
-        self._pilots = pilots if isinstance(pilots, dict) else dict.fromkeys(pilots, Pilot())
-        self._scheduler = Scheduler(list(pilots))
+        pilots = pilots if isinstance(pilots, Mapping) else dict.fromkeys(pilots, Pilot())
+        self._home, self._first_pilots = next(iter(pilots))[0], pilots
+        self._pool = Pool({})
+        self._scheduler = Scheduler(self._pool)
         self._slots: set[int] = set()
         self._out: list[m.Instruction] = []
         self.runs: dict[int, RunState] = {}
+        self._resources = ResourceManager(self._scheduler, self.runs, self._out)
         self._round = 0
         self._surveyed = False
         self._next_survey = 0.0
@@ -32,34 +41,34 @@ class Executive:
 
     def handle(self, worker: Address | None, event: m.Message, now: float) -> list[m.Instruction]:
         """Take an event from a worker, or from the kernel if `worker` is None."""
-        if isinstance(event, m.Submit):
-            if not self.runs:
-                self._next_survey = now + TICK
-            self.runs[event.run] = RunState(event, self._scheduler, self._slots, self._out)
-            self._out.append((None, m.Pilots(event.run, self._pilots)))
-            self.runs[event.run].glances.sample(now)
-            self._advance(now)
+        self._pool.now = now
+        if worker is None:
+            self._from_kernel(event, now)
+        elif worker in self._pool.absent:
+            self._from_latecomer(worker, event, now)
         elif (run := self.runs.get(m.run_of(event))) is not None:
-            if worker is None:
-                self._from_kernel(run, event, now)
-            else:
-                self._from_worker(run, worker, event, now)
+            self._from_worker(run, worker, event, now)
         return self._take_instructions()
 
     def tick(self, now: float) -> list[m.Instruction]:
+        self._pool.now = now
+        self._see_to_sites()
         for run in self.runs.values():
             run.steering.tick()
             run.glances.sample(now)
             if not self._stuck and (late := run.overdue(now)):
-                self._stuck = True
-                self._out.append((None, m.Stuck(run.number, late)))
+                self._give_up_on(run, late)
         if now >= self._next_survey:
             self._next_survey = now + SURVEY
+            for run in self.runs.values():
+                run.withdraw_incomplete(now)
             self._look_for_deadlocks(now)
             self._advance(now)
             self._round += 1
             for run in self.runs.values():
                 self._survey(run)
+                if reason := self._scheduler.hopeless(run.number):
+                    self._out.append((None, m.Hopeless(run.number, reason)))
             self._surveyed = True
         elif self._surveyed:  # a tick later, so that it has the answers
             self._surveyed = False
@@ -69,12 +78,67 @@ class Executive:
         return self._take_instructions()
 
     def _take_instructions(self) -> list[m.Instruction]:
-        instructions = self._out.copy()
+        known = self._pool.pilots  # a site may have gone
+        instructions = [each for each in self._out if each[0] is None or each[0] in known]
         self._out.clear()
         return instructions
 
-    def _from_kernel(self, run: RunState, event: m.Message, now: float) -> None:
+    def _see_to_sites(self) -> None:
+        if self._first_pilots:  # only now is the time known
+            self._pool.add(self._first_pilots)
+            self._first_pilots = {}
+        for site, reason in self._pool.departures(
+            lambda s: any(r.uses(s) for r in self.runs.values())
+        ):
+            self._out.append((None, m.SiteLeft(site, reason)))
+            for run in self.runs.values():
+                run.lose(site, reason, self._pool.now)
+
+    def _give_up_on(self, run: RunState, late: tuple[tuple[LaunchKey, int, Address], ...]) -> None:
+        self._out.append((None, m.Stuck(run.number, late)))
+        for _, _, worker in late:
+            self._stuck |= worker[0] == self._home
+            run.member_on[worker].ring.deadline = math.inf  # the kernel now ends its site
+
+    def _from_latecomer(self, worker: Address, event: m.Message, now: float) -> None:
+        if isinstance(event, m.Attend):
+            self._out.append((worker, m.Reply(event.ticket, [WITHDRAWN])))
+            self._pool.absent.remove(worker)
+            self._pool.give_back([worker])
+            self._advance(now)
+
+    def _from_kernel(self, event: m.Message, now: float) -> None:
+        if self._first_pilots:
+            self._see_to_sites()
         match event:
+            case m.Submit():
+                if not self.runs:
+                    self._next_survey = now + TICK
+                self.runs[event.run] = RunState(event, self._scheduler, self._slots, self._out)
+                self._out.append((None, m.Pilots(event.run, self._pool.pilots)))
+                self.runs[event.run].glances.sample(now)
+            case m.SiteJoined():
+                self._pool.add(event.pilots)
+                self._out += [(None, m.Pilots(number, self._pool.pilots)) for number in self.runs]
+            case m.SiteLeaving():
+                self._pool.dismiss(event.site, "it was asked to")
+            case m.SiteLost():
+                self._pool.remove(event.site)
+                for each in self.runs.values():
+                    each.lose(event.site, event.cause, now)
+            case _:
+                if (run := self.runs.get(m.run_of(event))) is not None:
+                    self._about_run(run, event, now)
+                return
+        self._see_to_sites()
+        self._advance(now)
+
+    def _about_run(self, run: RunState, event: m.Message, now: float) -> None:
+        match event:
+            case m.Resize():
+                run.pinned.pop(event.module, None)
+                run.pinned |= {event.module: event.size} if event.size else {}
+                self._advance(now)
             case m.Put():
                 run.put(None, event, now)
             case m.WantFrame():
@@ -104,6 +168,18 @@ class Executive:
             case m.Finished():
                 run.finished(worker, event, now)
                 self._advance(now)
+            case m.Attend():
+                run.meet(worker, event, now)
+                if event.purpose == COMMITTING:
+                    self._advance(now)
+            case m.Adaptable():
+                self._resources.adaptable(run, run.member_on[worker], event, now)
+            case m.Postponed():
+                self._resources.postponed(run.member_on[worker], event.why, now)
+            case m.Advise():
+                if stretch := run.member_on[worker].ring.stretch:
+                    stretch.elasticity, stretch.needs = event.elasticity, event.needs
+                    self._advance(now)
             case m.Failed():
                 run.failed(worker, event, now)
             case m.Closed():
@@ -143,6 +219,9 @@ class Executive:
                 ring.earlier_reports[worker] = ring.reports[worker]
             ring.reports[worker] = event
             run.steering.holds.reported(worker)
+            progress = event.activity and event.activity.progress
+            if ring.stretch and progress and worker == ring.workers[0]:
+                ring.stretch.measure(len(ring.workers), progress)
         else:
             run.steering.offered(ring, event)
 
@@ -152,6 +231,8 @@ class Executive:
         for placement in self._scheduler.place(relent) if not self._stuck else ():
             self.runs[placement.run].start(placement, now)
             started = True
+        if any(run.elastic for run in self.runs.values()):
+            self._resources.review(now)
         for run, group, action, reason in self._scheduler.remarks:
             self._out.append((None, m.Decided(run, group, now, action, reason)))
         self._scheduler.remarks.clear()
@@ -209,12 +290,17 @@ class Executive:
 
     def _shortage(self, run: RunState, waiting: dict[int, str], holders: list[RunState]) -> str:
         number, lack = next(iter(waiting.items()))
-        group, size = run.plan.groups[number], self._scheduler.size
+        group, size = run.plan.groups[number], len(self._pool.pilots)
         which = "A member of group" if group.members > 1 else "Group"
         text = f"{which} {group.name!r} cannot get workers: {lack}."
         if holders:
             names = ", ".join(f"run {other.number}" for other in holders)
             return f"{text} They are held by {names}, which cannot go on. Cancel it, or feed it."
+        if grown := [one.module for one in run.elastic if len(one.workers) > one.group.width]:
+            return (
+                f"{text} Module {grown[0]!r} has grown into them, and can give them back only"
+                " between two steps. Lower its MAX, or start a larger cluster."
+            )
         needed = run.barriers.workers_needed() or len(run.member_on) + group.width
         return (
             f"{text} It takes {counted(needed, 'worker')} to run these at once, and the cluster has"

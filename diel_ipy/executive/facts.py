@@ -107,6 +107,28 @@ class Wait(NamedTuple):
     collective: bool = False
 
 
+class Progress(NamedTuple):
+    """How far a rank's main loop has come since its ring last changed size."""
+
+    epoch: int
+    steps: int
+    seconds: float
+    """From the start of the first of those steps to that of the last, less the time held."""
+    left: int | None
+
+
+class Change(NamedTuple):
+    """One resize. Ranks keep their numbers: new ones are appended, and the highest retire."""
+
+    epoch: int
+    old_size: int
+    ring: tuple[Address, ...]
+    loop: int
+    """How many loops over `steps()` the module had finished."""
+    releases: int
+    """How many `Release`s the ring has been sent."""
+
+
 class Activity(NamedTuple):
     """Where one rank's time and messages have gone, in one launch."""
 
@@ -116,6 +138,7 @@ class Activity(NamedTuple):
     """The messages and bytes that came from each module and rank."""
     spans: tuple[tuple[float, float, str], ...]
     """Its longer waits since the last report: start, end and call."""
+    progress: Progress | None = None
 
 
 class Dials(NamedTuple):

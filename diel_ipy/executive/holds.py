@@ -31,6 +31,9 @@ class Holds:
     def released(self, ring: Ring) -> None:
         self._releases[ring.key] += 1
 
+    def releases(self, ring: Ring) -> int:
+        return self._releases[ring.key]
+
     def holding(self, worker: Address, message: Holding) -> None:
         self._holding[worker] = message
         self.stirred()

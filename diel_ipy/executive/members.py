@@ -20,17 +20,23 @@ class Crew:
     """Those that have not ended."""
     tallies: dict[Address, Tally] = field(default_factory=dict)
     """What each worker had sent and received at the end of its last launch."""
+    wired: set[Address] = field(default_factory=set)
+    """Every worker that has had a rank with access to its boundaries."""
     draining: set[Address] = field(default_factory=set)
     failed: bool = False
 
 
 @dataclass(eq=False, slots=True)
 class Member:
+    """Its ring is on the first of its `workers`. They are more than its width if that grew."""
+
     group: PlannedGroup
     workers: tuple[Address, ...]
     gpus: tuple[str, ...]
     crew: Crew
     ring: Ring
+    attempts: int = 0
+    """How many of its rings have not been complete in time."""
 
     @property
     def module(self) -> str:

@@ -6,7 +6,9 @@ import math
 from typing import Any
 
 from diel_ipy.executive.facts import Address, Block, Counts, LaunchKey, Tally
+from diel_ipy.executive.meetings import Meeting
 from diel_ipy.executive.messages import Close, Closed, Ended, Finished, Report
+from diel_ipy.executive.stretch import Stretch
 
 STATES = (
     "Empty",
@@ -36,6 +38,11 @@ class Ring:
         self.reports: dict[Address, Report] = {}
         self.earlier_reports: dict[Address, Report] = {}
         self.surveyed: set[Address] = set()
+        self.meeting = Meeting()
+        self.formed = len(workers) == 1
+        self.stretch: Stretch | None = None
+        self.retired_blocks: dict[tuple[str, int], Block] = {}
+        """What ranks that have retired last showed, by field and rank."""
         self.fields: dict[str, list[Block]] = {}
         """The fields that it shows, with the first block of each rank until all have come."""
 
@@ -59,6 +66,27 @@ class Ring:
         self._enter("Failed" if self.failed else "Done", now)
         self.deadline = min(self.deadline, now + CLOSING_DEADLINE)
         return True
+
+    def retire(self, size: int) -> dict[Address, Finished]:
+        """Drop the ranks from `size` up, which have finished, and return their last words."""
+        gone = {worker: self.finished.pop(worker) for worker in self.workers[size:]}
+        self.workers = self.workers[:size]
+        for worker, message in gone.items():
+            self.surveyed.discard(worker)
+            self.reports.pop(worker, None)
+            self.earlier_reports.pop(worker, None)
+            self.retired_blocks |= {(name, b.rank): b for name, b in message.blocks.items()}
+        return gone
+
+    def last_blocks(self, name: str) -> tuple[Block, ...]:
+        """Return what the ranks last showed. One that has retired counts if none has since."""
+        offers = (self.finished[worker].blocks for worker in self.workers)
+        blocks = {offer[name].rank: offer[name] for offer in offers if name in offer}
+        latest = max((block.offer for block in blocks.values()), default=0)
+        for (field, rank), block in self.retired_blocks.items():
+            if field == name and block.offer == latest:
+                blocks.setdefault(rank, block)
+        return tuple(blocks[rank] for rank in sorted(blocks))
 
     def unsafe(self) -> str:
         """Return why the ring's communicators can never be freed, or ""."""

@@ -11,6 +11,7 @@ from diel_ipy.executive.facts import (
     WIRE,
     Address,
     Binding,
+    Change,
     LaunchKey,
     Position,
     Rank,
@@ -18,10 +19,12 @@ from diel_ipy.executive.facts import (
     Unreceived,
 )
 from diel_ipy.executive.glances import Glances
+from diel_ipy.executive.meetings import COMMITTING, GO, STOPPED, WITHDRAWN
 from diel_ipy.executive.members import Crew, Member
 from diel_ipy.executive.ring import Ring, expected_by
 from diel_ipy.executive.scheduler import Placement, Scheduler
 from diel_ipy.executive.steering import Steering
+from diel_ipy.executive.stretch import Stretch
 from diel_ipy.executive.tuple_space import TupleSpace
 
 NOTEBOOK = "the notebook"
@@ -31,6 +34,8 @@ FOLDING_DELAY = 0.1
 FAILURE_DEADLINE = 0.65
 STOP_DEADLINE = 1.2
 """Seconds that ranks have to stop, before their engines are replaced."""
+ATTEMPTS = 3
+"""How often a job is given a ring, if that is not complete in time."""
 KEEP_GOING_GRACE = 60.0
 """Further seconds, if members still wait for the workers of those that will not stop."""
 
@@ -56,6 +61,13 @@ class RunState:
         self.ending = self._overflowed = False
         self._told: dict[Address, set[int]] = {}
         """The groups whose code each worker has."""
+        self.elastic: dict[Member, None] = {}
+        """The members whose present ring can resize."""
+        self.unlaunched: dict[Member, str] = {}
+        """Those of them that the resource manager has yet to size, each with why it starts."""
+        self.pinned: dict[str, int] = {}
+        self._retries: dict[tuple[int, int], tuple[LaunchKey, int]] = {}
+        """Where each member that went back to the queue is to go on, and its attempts so far."""
         self._talkers = {route[0] for b in self.plan.boundaries.values() for route in b.routes}
         scheduler.add(self.number, self.plan, self.job.options.gpus)
         for stored in submit.tuples:
@@ -84,10 +96,97 @@ class RunState:
         for number, (workers, gpus) in shares.items():
             group = self.plan.groups[number]
             key = LaunchKey(self.number, number, placement.member, 0, 0)
-            member = Member(group, workers, gpus, crew, Ring(key, workers[: group.sizes[0]], now))
+            key, attempts = self._retries.pop((number, placement.member), (key, 0))
+            ring = Ring(key, workers[: group.sizes[key.position]], now)
+            member = Member(group, workers, gpus, crew, ring, attempts)
             crew.members.append(member)
+            crew.wired.update(workers if number in bindings else ())
             self.member_on.update(dict.fromkeys(workers, member))
-            self._launch(member, placement.reason, now)
+            self._begin(member, placement.reason, now)
+
+    def enlist(self, member: Member, workers: tuple[Address, ...]) -> None:
+        """Give a member further workers, which have been taken from the pool."""
+        self._scheduler.hand_out(self.number, workers)
+        member.workers += workers
+        member.crew.wired.update(workers if member.ring.key.group in member.crew.bindings else ())
+        self.member_on.update(dict.fromkeys(workers, member))
+
+    def launch(self, member: Member, reason: str, now: float) -> None:
+        ring = member.ring
+        ring.formed = len(ring.workers) == 1
+        self._out.append((None, m.Started(ring.key, ring.workers, now, reason)))
+        self.send_orders(member, ring.workers)
+
+    def send_orders(
+        self, member: Member, workers: tuple[Address, ...], change: Change | None = None
+    ) -> None:
+        ring, crew = member.ring, member.crew
+        group = ring.key.group
+        placed = (ring.workers, crew.number, crew.slot, crew.bindings, member.gpus)
+        paused, dials = self.steering.paused, self.steering.dials
+        for worker in workers:
+            run = None if worker in self._told else (self.plan, self.job.options)
+            told = self._told.setdefault(worker, set())
+            code = None if group in told else self.job.groups[group]
+            told.add(group)
+            order = m.Launch(ring.key, *placed, paused, run, code, dials, change)
+            self._out.append((worker, order))
+
+    def meet(self, worker: Address, message: m.Attend, now: float) -> None:
+        member = self.member_on[worker]
+        ring = member.ring
+        ring.meeting[worker] = message.ticket
+        if ring.stopping:
+            self._out += ring.meeting.adjourn(STOPPED)
+        elif message.purpose == COMMITTING:
+            self._commit_if_ready(member, now)
+        elif len(ring.meeting) == len(ring.workers):
+            ring.formed = True
+            self._out += ring.meeting.adjourn(GO)
+
+    def withdraw_incomplete(self, now: float) -> None:
+        """Fail the rings that have been Accumulating for too long, and queue their jobs again."""
+        for member in [member for member in self.members() if not member.ring.formed]:
+            ring, limit = member.ring, self.job.options.ring_timeout
+            if ring.stopping or now < ring.times[1] + limit:
+                continue
+            absent = [worker for worker in ring.workers if worker not in ring.meeting]
+            site, numbers = absent[0][0], ", ".join(str(number) for _, number in absent)
+            reason = f"worker {numbers} of site {site!r} did not join its ring within {limit:g} s"
+            # Its peers over boundaries have started, and hold messages for these very workers.
+            final = member.attempts + 1 >= ATTEMPTS or len(member.crew.bindings) > 1
+            final |= bool(member.crew.bindings) and any(ring.key[3:])
+            self._scheduler.pool.absent.update(absent)
+            self._out += ring.meeting.adjourn(WITHDRAWN)
+            self._out.append((None, m.Withdrawn(ring.key, now, reason, final)))
+            self._out.append((None, m.Unsafe(self.number, reason, site)))
+            self._retries[ring.key.group, ring.key.member] = ring.key, member.attempts + 1
+            self._scheduler.requeue(*ring.key[:2], range(ring.key.member, ring.key.member + 1))
+            member.crew.wired.difference_update(absent)
+            self._drop(member)
+            if final:
+                self.end(now)
+
+    def lose(self, site: str, cause: str, now: float) -> None:
+        """Go on without a site, or end if that was part of the run."""
+        crews = list(self.crews.values())
+        lost = [member for member in self.members() if member.workers[0][0] == site]
+        self._told = {worker: told for worker, told in self._told.items() if worker[0] != site}
+        if lost or any(crew.members and any(w[0] == site for w in crew.wired) for crew in crews):
+            self._out.append((None, m.RunLost(self.number, site, cause)))
+            self.end(now)
+        for crew in crews:
+            crew.wired = {worker for worker in crew.wired if worker[0] != site}
+            crew.draining &= crew.wired
+            crew.tallies = {w: tally for w, tally in crew.tallies.items() if w[0] != site}
+            if not crew.members:
+                self._retire_if_drained(crew)
+        for member in lost:
+            self._drop(member)
+
+    def uses(self, site: str) -> bool:
+        """Whether workers of a site, though idle, may still have messages of this run to pass."""
+        return any(worker[0] == site for crew in self.crews.values() for worker in crew.wired)
 
     def failed(self, worker: Address, message: m.Failed, now: float) -> None:
         self._out.append((None, message))
@@ -107,8 +206,10 @@ class RunState:
             position = Position(ring.key, ring.workers.index(worker), message.stack, message.wait)
             self._out.append((None, m.Stopped(position)))
         if everyone and (reason := ring.unsafe()):
-            self._out.append((None, m.Unsafe(self.number, reason)))
-        if message.closed:
+            self._out.append((None, m.Unsafe(self.number, reason, worker[0])))
+        if ring.stretch and ring.stretch.change and not everyone:
+            self._commit_if_ready(member, now)
+        elif message.closed:
             self.closed(worker, message.closed, now)
         elif everyone:
             self._out += ring.closings().items()
@@ -116,16 +217,19 @@ class RunState:
     def closed(self, worker: Address, message: m.Closed, now: float) -> None:
         member = self.member_on[worker]
         if message.unsafe:
-            self._out.append((None, m.Unsafe(self.number, message.unsafe)))
+            self._out.append((None, m.Unsafe(self.number, message.unsafe, worker[0])))
         self._report(message.unreceived, member.crew)
         if not member.ring.close(worker, message):
             return
         self.steering.ring_ended(member.ring)
         self._out.append((None, member.ring.out(now)))
+        if member.ring.stretch:
+            del self.elastic[member]
+            self._discharge(member, member.group.width)
         key = member.next_key()
         if key and not member.crew.failed:
             member.ring = Ring(key, member.workers[: member.group.sizes[key.position]], now)
-            self._launch(member, "", now)
+            self._begin(member, "", now)
         else:
             self._release(member, failed=key is not None or member.ring.failed)
 
@@ -185,18 +289,49 @@ class RunState:
         self._out.append((None, m.RunOver(self.number, left)))
         self._out += [(worker, m.Forget(self.number)) for worker in self._told]
 
-    def _launch(self, member: Member, reason: str, now: float) -> None:
-        ring, crew = member.ring, member.crew
-        group = ring.key.group
-        self._out.append((None, m.Started(ring.key, ring.workers, now, reason)))
-        for worker in ring.workers:
-            run = None if worker in self._told else (self.plan, self.job.options)
-            told = self._told.setdefault(worker, set())
-            code = None if group in told else self.job.groups[group]
-            told.add(group)
-            placed = (ring.workers, crew.number, crew.slot, crew.bindings, member.gpus)
-            paused, dials = self.steering.paused, self.steering.dials
-            self._out.append((worker, m.Launch(ring.key, *placed, paused, run, code, dials)))
+    def _begin(self, member: Member, reason: str, now: float) -> None:
+        group = member.group
+        if group.elastic and (elasticity := group.elastic[member.ring.key.position]):
+            member.ring.stretch = Stretch(elasticity, group.needs)
+            self.elastic[member], self.unlaunched[member] = None, reason
+        else:
+            self.launch(member, reason, now)
+
+    def _commit_if_ready(self, member: Member, now: float) -> None:
+        """A resize is over when the ranks that stay have committed, and the others have left."""
+        ring = member.ring
+        assert ring.stretch is not None and ring.stretch.change is not None
+        size, grew = len(ring.stretch.change.ring), ring.stretch.change.old_size < len(ring.workers)
+        if ring.failed or len(ring.meeting) < size or len(ring.finished) < len(ring.workers) - size:
+            return
+        gone = ring.retire(size)
+        for worker, message in gone.items():
+            self._out.append((worker, m.Close({}, False, bool(message.unsafe), answer=False)))
+            if message.unsafe:
+                self._out.append((None, m.Unsafe(self.number, message.unsafe, worker[0])))
+        self._discharge(member, max(size, member.group.width))
+        ring.stretch.settle(grew, now)
+        retired = tuple(message.activity for message in gone.values())
+        self._out.append((None, m.Resized(ring.key, now, ring.workers, retired)))
+        self._out += ring.meeting.adjourn(GO)
+        self.steering.end_resize(ring)
+
+    def _discharge(self, member: Member, keep: int) -> None:
+        member.workers, spare = member.workers[:keep], member.workers[keep:]
+        for worker in spare:
+            del self.member_on[worker]
+        self._scheduler.take_back(self.number, spare)
+
+    def _drop(self, member: Member) -> None:
+        """Give up a member whose ring will never be Out by itself."""
+        self.steering.forget(member.ring)
+        self.elastic.pop(member, None)
+        for worker in member.workers:
+            self.space.withdraw_all(worker)
+            self.mailbox.withdraw_all(worker)
+            self.barriers.leave(member, worker)
+        self._scheduler.take_back(self.number, member.workers, member.gpus)
+        self._leave_crew(member)
 
     def _stop(self, crew: Crew, now: float, delay: float, deadline: float) -> None:
         crew.failed = True
@@ -204,18 +339,23 @@ class RunState:
             if not (ring := member.ring).stopping:
                 ring.stopping, ring.deadline = True, now + deadline
                 self._out += [(worker, m.Stop(ring.key, delay)) for worker in ring.running()]
+                self._out += ring.meeting.adjourn(STOPPED)
 
     def _release(self, member: Member, failed: bool) -> None:
-        crew, group = member.crew, member.ring.key.group
-        for worker in member.workers:
-            del self.member_on[worker]
+        group = member.ring.key.group
         self._scheduler.release(self.number, group, member.workers, member.gpus, failed)
         self.ended_groups.add(group)
+        self._leave_crew(member)
+
+    def _leave_crew(self, member: Member) -> None:
+        crew = member.crew
+        for worker in member.workers:
+            del self.member_on[worker]
         crew.members.remove(member)
         if crew.members:
             return
         expected = expected_by(crew.tallies)
-        for worker in (worker for binding in crew.bindings.values() for worker in binding.workers):
+        for worker in crew.wired:
             received = crew.tallies[worker].received if worker in crew.tallies else {}
             due = {key: n for key, n in expected.get(worker, {}).items() if key[0] == WIRE}
             left = {key: n for key, n in due.items() if n != received.get(key)}

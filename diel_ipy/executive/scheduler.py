@@ -7,17 +7,20 @@ would keep it out anyway. So it is late by one filler at most, with no need to g
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from diel_ipy.errors import counted
-from diel_ipy.executive.facts import Address
+from diel_ipy.executive.facts import Address, Pilot
+from diel_ipy.executive.pool import Pool
+from diel_ipy.executive.queue import Queue, Queued, Shape
 from diel_ipy.workflow.plan import Plan
 
 FIRST = "it is ready, and no ready group has a longer chain of work after it"
 WAITED = "enough workers have come free for it"
+
+Rings = list[tuple[Address, ...]]
 
 
 class Placement(NamedTuple):
@@ -38,74 +41,27 @@ class Remark(NamedTuple):
     reason: str
 
 
-@dataclass(order=True)
-class _Crew:
-    priority: tuple[int, int, int]
-    run: int = field(compare=False)
-    groups: tuple[int, ...] = field(compare=False)
-    width: int = field(compare=False)
-    gpus: int = field(compare=False)
-    members: int = field(compare=False)
-    unmet: int = field(compare=False)
-    started: int = field(default=0, compare=False)
-    skipped: bool = field(default=False, compare=False)
-    has_waited: bool = field(default=False, compare=False)
+class Demand(NamedTuple):
+    """The workers that waiting members could use on a site: the fewest of any use, and all."""
 
-
-class _Queue:
-    """The crews of one run that have members yet to start."""
-
-    def __init__(self, run: int, plan: Plan, gpus: tuple[str, ...]) -> None:
-        self.plan, self.gpus, self.held = plan, gpus, 0
-        self.unfinished = [group.members for group in plan.groups]
-        self.followers: list[list[_Crew]] = [[] for _ in plan.groups]
-        self.ready: dict[tuple[int, int], list[_Crew]] = {}
-        """Heaps by need, so that finding the best crew that fits does not scan them all."""
-        self.open = len(plan.crews)
-        for number, groups in reversed(list(enumerate(plan.crews))):
-            planned = [plan.groups[group] for group in groups]
-            chain = max(
-                plan.groups[g].launches
-                + max((-c.priority[0] for c in self.followers[g]), default=0)
-                for g in groups
-            )
-            width, after = plan.crew_width(groups), {b for group in planned for b in group.after}
-            need, members = sum(group.gpus for group in planned), planned[0].members
-            crew = _Crew((-chain, -width, number), run, groups, width, need, members, len(after))
-            for before in after:
-                self.followers[before].append(crew)
-            if not after:
-                self.admit(crew)
-
-    def admit(self, crew: _Crew) -> None:
-        heapq.heappush(self.ready.setdefault((crew.width, crew.gpus), []), crew)
-
-    def heads(self) -> list[_Crew]:
-        for need, heap in list(self.ready.items()):
-            while heap and heap[0].started == heap[0].members:
-                heapq.heappop(heap)
-            if not heap:
-                del self.ready[need]
-        return sorted(heap[0] for heap in self.ready.values())
-
-    def name(self, crew: _Crew) -> str:
-        return " with ".join(repr(self.plan.groups[group].name) for group in crew.groups)
+    least: int
+    total: int
+    who: str
 
 
 class Scheduler:
-    def __init__(self, workers: Sequence[Address]) -> None:
-        self.size = len(workers)
-        self._all = frozenset(workers)
-        self._free = sorted(workers)
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
         self._busy_gpus: set[str] = set()
-        self._queues: dict[int, _Queue] = {}
-        self._first: _Crew | None = None
+        self._queues: dict[int, Queue] = {}
+        self._busy: set[Address] = set()
+        self._first: Queued | None = None
         self._in_its_way: set[Address | str] = set()
         self.remarks: list[Remark] = []
         """For the caller to take."""
 
     def add(self, run: int, plan: Plan, gpus: tuple[str, ...]) -> None:
-        self._queues[run] = _Queue(run, plan, gpus)
+        self._queues[run] = Queue(run, plan, gpus)
 
     def drop(self, run: int) -> None:
         """Start nothing more of `run`. What it holds is still to be released."""
@@ -121,13 +77,9 @@ class Scheduler:
         self, run: int, group: int, workers: Sequence[Address], gpus: Sequence[str], failed: bool
     ) -> None:
         """Take back what a member held. If it failed, what comes after its group is skipped."""
-        for worker in workers:
-            heapq.heappush(self._free, worker)
-        self._busy_gpus.difference_update(gpus)
-        self._in_its_way.difference_update(workers, gpus)
+        self.take_back(run, workers, gpus)
         if (queue := self._queues.get(run)) is None:
             return
-        queue.held -= len(workers)
         queue.unfinished[group] -= 1
         if failed:
             self._skip_after(queue, group)
@@ -137,76 +89,129 @@ class Scheduler:
                 if not crew.unmet and not crew.skipped:
                     queue.admit(crew)
 
+    def requeue(self, run: int, group: int, members: range) -> None:
+        if queue := self._queues.get(run):
+            queue.readmit(group, members)
+
+    def hand_out(self, run: int, workers: Sequence[Address]) -> None:
+        """Note that a run now holds workers that were taken from the pool."""
+        self._busy.update(workers)
+        if queue := self._queues.get(run):
+            queue.held += len(workers)
+
+    def take_back(self, run: int, workers: Sequence[Address], gpus: Sequence[str] = ()) -> None:
+        self.pool.give_back(workers)
+        self._busy.difference_update(workers)
+        self._busy_gpus.difference_update(gpus)
+        self._in_its_way.difference_update(workers, gpus)
+        if queue := self._queues.get(run):
+            queue.held -= len(workers)
+
     def place(self, relent: bool = False) -> Iterator[Placement]:
         """Start what can start. With `relent`, keep no worker idle for a larger crew's sake."""
-        while self._free and (choice := self._choose(relent)):
-            yield self._start(*choice)
+        while self.pool.free and (placement := self._choose(relent)):
+            yield placement
 
     def waiting(self, run: int) -> dict[int, str]:
         """Say why the first ready groups of `run` have not started."""
-        queue = self._queues.get(run)
-        crews = [c for heap in queue.ready.values() for c in heap[:50]] if queue else []
-        return {g: self._lack(c) for c in crews if c.started < c.members for g in c.groups}
+        crews = queue.waiting() if (queue := self._queues.get(run)) else []
+        return {group: self._lack(crew) for crew in crews for group in sorted(crew.groups)}
 
-    def _choose(self, relent: bool) -> tuple[_Crew, str] | None:
-        if self._first and self._fits(self._first):
-            crew, self._first = self._first, None
-            return crew, WAITED
+    def demand(self, site: str) -> Demand | None:
+        crews = [
+            crew
+            for queue in self._queues.values()
+            for crew in queue.waiting()
+            if site in self._sites_of(crew) and crew.gpus <= len(self._free_gpus(crew))
+        ]
+        if not crews:
+            return None
+        first = self._first if self._first in crews else min(crews, key=lambda crew: crew.width)
+        total = sum(crew.width * (crew.members - crew.started) for crew in crews)
+        return Demand(first.width, total, self._queues[first.run].name(first))
+
+    def hopeless(self, run: int) -> str:
+        """Explain why a ready crew of `run` could not start even on idle sites, if there is one."""
+        if (queue := self._queues.get(run)) is None:
+            return ""
+        if self._first and not _could_start(self.pool, self._first.shape):
+            self._first = None
+        return _misfit(self.pool, queue, queue.heads())
+
+    def _choose(self, relent: bool) -> Placement | None:
+        if (first := self._first) and (rings := self._take(first)):
+            self._first = None
+            return self._start(first, rings, WAITED)
         # The run that holds least goes first, so that an ensemble does not shut others out.
         for queue in sorted(self._queues.values(), key=lambda queue: queue.held):
             for crew in queue.heads():
-                if not self._fits(crew):
+                first = self._first
+                kept = (
+                    self._sites_of(first) if first and not (relent or self._kept_out(first)) else ()
+                )
+                if not (rings := self._take(crew, kept)):
                     self._make_wait(crew)
-                elif self._first is None:
-                    return crew, FIRST
-                elif relent or self._kept_out(self._first):
-                    name = self._queues[self._first.run].name(self._first)
-                    return crew, f"it fills a gap while {name} waits for more"
+                elif first is None:
+                    return self._start(crew, rings, FIRST)
+                else:
+                    name = self._queues[first.run].name(first)
+                    return self._start(crew, rings, f"it fills a gap while {name} waits for more")
         return None
 
-    def _make_wait(self, crew: _Crew) -> None:
-        if self._first is None:
+    def _take(self, crew: Queued, avoid: Collection[str] = ()) -> Rings:
+        if crew.width > self.pool.free or (crew.gpus and crew.gpus > len(self._free_gpus(crew))):
+            return []
+        return _rings(self.pool, crew.shape, avoid)
+
+    def _sites_of(self, crew: Queued) -> set[str]:
+        pool = self.pool
+        return {s for n, needs in crew.shape for s in pool.sites_for(needs) if pool.size_of(s) >= n}
+
+    def _make_wait(self, crew: Queued) -> None:
+        if self._first is None and _could_start(self.pool, crew.shape):
             self._first = crew
-            self._in_its_way = {*self._all.difference(self._free), *self._busy_gpus}
+            self._in_its_way = {*self._busy, *self._busy_gpus}
         if not crew.has_waited:
             crew.has_waited = True
             self.remarks += [Remark(crew.run, g, "wait", self._lack(crew)) for g in crew.groups]
 
-    def _kept_out(self, crew: _Crew) -> bool:
-        workers = self._all - self._in_its_way
+    def _kept_out(self, crew: Queued) -> bool:
+        held = Counter(thing[0] for thing in self._in_its_way if type(thing) is tuple)
+        workers = [self.pool.size_of(site) - held[site] for site in self._sites_of(crew)]
         gpus = set(self._queues[crew.run].gpus) - self._in_its_way
-        return len(workers) < crew.width or len(gpus) < crew.gpus
+        widest = max(width for width, _ in crew.shape)
+        return (
+            sum(workers) < crew.width or max(workers, default=0) < widest or len(gpus) < crew.gpus
+        )
 
-    def _free_gpus(self, crew: _Crew) -> list[str]:
+    def _free_gpus(self, crew: Queued) -> list[str]:
         pool = self._queues[crew.run].gpus if crew.gpus else ()
         return [gpu for gpu in pool if gpu not in self._busy_gpus]
 
-    def _fits(self, crew: _Crew) -> bool:
-        return crew.width <= len(self._free) and crew.gpus <= len(self._free_gpus(crew))
-
-    def _lack(self, crew: _Crew) -> str:
+    def _lack(self, crew: Queued) -> str:
         who = "it needs" if len(crew.groups) == 1 else "with the groups it talks to, it needs"
         if crew.gpus > (gpus := len(self._free_gpus(crew))):
             return f"{who} {counted(crew.gpus, 'GPU')}, with {gpus} free"
-        if crew.width > len(self._free) or self._first is None:
-            return f"{who} {counted(crew.width, 'worker')}, with {len(self._free)} free"
+        if crew.width > self.pool.free:
+            return f"{who} {counted(crew.width, 'worker')}, with {self.pool.free} free"
+        if self._first is None or self._first is crew:
+            return f"no site has {counted(crew.width, 'free worker')} to meet its needs"
         return f"the free workers are kept for {self._queues[self._first.run].name(self._first)}"
 
-    def _start(self, crew: _Crew, reason: str) -> Placement:
+    def _start(self, crew: Queued, rings: Rings, reason: str) -> Placement:
         queue, gpus, shares = self._queues[crew.run], iter(self._free_gpus(crew)), {}
-        for number in crew.groups:
-            group = queue.plan.groups[number]
-            own = tuple([next(gpus) for _ in range(group.gpus)])
-            shares[number] = tuple([heapq.heappop(self._free) for _ in range(group.width)]), own
+        for number, ring in sorted(zip(crew.groups, rings, strict=True)):
+            own = tuple([next(gpus) for _ in range(queue.plan.groups[number].gpus)])
+            shares[number] = ring, own
             self._busy_gpus.update(own)
+            self.hand_out(crew.run, ring)
         if len(shares) > 1:
             reason += f"; {queue.name(crew)} start together, as they share a boundary"
-        queue.held += crew.width
         crew.started += 1
         queue.open -= crew.started == crew.members
         return Placement(crew.run, crew.started - 1, shares, reason)
 
-    def _skip_after(self, queue: _Queue, failed: int) -> None:
+    def _skip_after(self, queue: Queue, failed: int) -> None:
         reason = f"it comes after {queue.plan.groups[failed].name!r}, which failed"
         crews = list(queue.followers[failed])
         while crews:
@@ -216,3 +221,45 @@ class Scheduler:
                 for group in crew.groups:
                     self.remarks.append(Remark(crew.run, group, "skip", reason))
                     crews += queue.followers[group]
+
+
+def misfit(
+    plan: Plan, pilots: Mapping[Address, Pilot], now: float, groups: Iterable[int] | None = None
+) -> str:
+    """Explain why one of `groups`, by default any, could never start on `pilots`; or return ""."""
+    queue = Queue(0, plan, ())
+    chosen = queue.crew_of if groups is None else groups
+    return _misfit(Pool(pilots, now), queue, [queue.crew_of[group] for group in chosen])
+
+
+def _misfit(pool: Pool, queue: Queue, crews: Iterable[Queued]) -> str:
+    for shape, crew in {crew.shape: crew for crew in crews}.items():
+        if not _could_start(pool, shape):
+            asked = [
+                counted(width, "worker") + "".join(f", {k}={v!r}" for k, v in needs.given().items())
+                for width, needs in shape
+            ]
+            return (
+                f"no site has what group {queue.name(crew)} needs: {'; and '.join(asked)}."
+                f" A ring forms within one site.\n{pool.offer()}"
+            )
+    return ""
+
+
+def _could_start(pool: Pool, shape: Shape) -> bool:
+    plain = not pool.absent and not any(any(needs) for _, needs in shape)
+    width = sum(width for width, _ in shape)
+    if plain and any(pool.size_of(site) >= width for site in pool.sites_for(shape[0][1])):
+        return True
+    return bool(_rings(pool.when_idle(), shape, ()))
+
+
+def _rings(pool: Pool, shape: Shape, avoid: Collection[str]) -> Rings:
+    """Take all the rings of a crew from `pool`, or none."""
+    rings: Rings = []
+    for width, needs in shape:
+        if not (ring := pool.take(width, needs, avoid)):
+            pool.give_back(worker for taken in rings for worker in taken)
+            return []
+        rings.append(ring)
+    return rings

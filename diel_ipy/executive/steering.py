@@ -76,6 +76,7 @@ class Steering:
         self._queued: list[m.Steer] = []
         self._unanswered: m.Steer | None = None
         self._controls: set[str] = set()
+        self._resizing: set[Ring] = set()
         self.holds = Holds()
         self.paused = False
         self.dials: Dials | None = None
@@ -89,7 +90,7 @@ class Steering:
 
     def tick(self) -> None:
         self._ticks += 1
-        self.answer()
+        self._steer_queued()
         self.ask_for_frames()
 
     def steer(self, request: m.Steer) -> None:
@@ -131,6 +132,7 @@ class Steering:
         busy = {agreement.counter for agreement in self._agreements.values()}
         for name, pixels in self._wanted.items():
             rings = [r for r in self._rings() if name in r.fields and not r.finished]
+            rings = [ring for ring in rings if ring not in self._resizing]
             if rings and field_counter(name) not in busy and name not in self._current:
                 ring = min(rings, key=lambda ring: ring.key)
                 if self._ticks < self._complete_at.get((ring.key, name), 0):
@@ -149,7 +151,7 @@ class Steering:
             first = tuple(sorted(blocks, key=lambda block: block.rank))
             self._out.append((None, m.Frame(ring.key, message.field, first, final=False)))
             self._extents[message.field] = extent(first)
-            del self._complete_at[ring.key, message.field]
+            self._complete_at.pop((ring.key, message.field), None)
             blocks.clear()
             self.ask_for_frames()
 
@@ -163,6 +165,28 @@ class Steering:
             agreement.blocks[worker] = message.block
             self._advance(message.ticket)
 
+    def is_agreeing(self, ring: Ring) -> bool:
+        return any(one.ring is ring and one.counter == STEPS for one in self._agreements.values())
+
+    def begin_resize(self, ring: Ring) -> int:
+        """Agree on nothing with `ring` until `end_resize`. Return how many releases it has had."""
+        self._resizing.add(ring)
+        self.rank_finished(ring)
+        for name, first_blocks in ring.fields.items():
+            self._complete_at.pop((ring.key, name), None)
+            first_blocks.clear()
+        return self.holds.releases(ring)
+
+    def end_resize(self, ring: Ring) -> None:
+        self._resizing.remove(ring)
+        self._steer_queued()
+
+    def forget(self, ring: Ring) -> None:
+        """Drop a ring whose ranks will never answer."""
+        self._agreements = {t: one for t, one in self._agreements.items() if one.ring is not ring}
+        self._resizing.discard(ring)
+        self.holds.forget(ring)
+
     def rank_finished(self, ring: Ring) -> None:
         for ticket in [t for t, agreement in self._agreements.items() if agreement.ring is ring]:
             agreement = self._agreements[ticket]
@@ -175,10 +199,11 @@ class Steering:
     def ring_ended(self, ring: Ring) -> None:
         """Pass on the blocks last offered, unless a stop caught the ranks at different steps."""
         self.holds.forget(ring)
+        if ring in self._resizing:
+            self.end_resize(ring)
         for name in ring.fields:
             self._complete_at.pop((ring.key, name), None)
-            offers = (ring.finished[worker].blocks for worker in ring.workers)
-            blocks = tuple(offer[name] for offer in offers if name in offer)
+            blocks = ring.last_blocks(name)
             if blocks and (not ring.failed or len({block.offer for block in blocks}) == 1):
                 self._out.append((None, m.Frame(ring.key, name, blocks, final=True)))
 
@@ -202,7 +227,7 @@ class Steering:
         self.answer()
 
     def _is_agreeing(self) -> bool:
-        return any(agreement.counter == STEPS for agreement in self._agreements.values())
+        return bool(self._resizing) or any(a.counter == STEPS for a in self._agreements.values())
 
     def _is_still(self) -> bool:
         return self.paused and self._unanswered is None

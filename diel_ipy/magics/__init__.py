@@ -11,7 +11,6 @@ from diel_ipy.errors import WorkflowError
 from diel_ipy.magics import clustering, declaring, files, history, running, watching
 from diel_ipy.magics.notebook import Call, Notebook
 from diel_ipy.magics.words import Scope, split
-from diel_ipy.serialise.cells import cell_label
 
 _WITH_A_CELL = (declaring.module, running.run)
 
@@ -57,6 +56,8 @@ def unload(shell: Any) -> None:
 
 def _cell_name() -> str | None:
     """Return the name of the cell that is running, as the user sees it."""
+    from diel_ipy.serialise.cells import cell_label
+
     frame: Any = sys._getframe()
     while frame and not (label := cell_label(frame.f_code.co_filename)):
         frame = frame.f_back

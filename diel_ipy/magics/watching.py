@@ -12,6 +12,9 @@ def add_commands(commands: Commands) -> None:
     )
     for command in (pause, step, resume, cancel):
         commands.add(command.__name__, command)
+    add = commands.add("resize", resize).add_argument
+    add("module", metavar="MODULE")
+    add("size", metavar="N", help="the number of ranks to hold it at, or auto to release it")
 
 
 def watch(call: Call) -> None:
@@ -40,6 +43,14 @@ def step(call: Call) -> None:
 def resume(call: Call) -> None:
     """Let the paused run go on."""
     call.notebook.run.resume()
+
+
+def resize(call: Call) -> None:
+    """Change the size of an elastic module of the current run."""
+    size = call.scope.value(call.arguments.size)
+    call.notebook.run.resize(
+        call.scope.text(call.arguments.module), None if size == "auto" else size
+    )
 
 
 def cancel(call: Call) -> None:

@@ -64,7 +64,7 @@ class Explainer:
         stuck = [position for position in deadlock.positions if not position.finished]
         modules = dict.fromkeys(repr(module_of(self._plan, p.key)) for p in stuck)
         sizes = {p.key: self._plan.groups[p.key.group].sizes[p.key.position] for p in stuck}
-        whole = sum(p.key in sizes for p in deadlock.positions) == sum(sizes.values())
+        whole = sum(p.key in sizes for p in deadlock.positions) >= sum(sizes.values())
         names = " or ".join(list(modules)[:4])
         head = (
             f"no rank of {names} can go on." if whole else f"these ranks of {names} cannot go on."

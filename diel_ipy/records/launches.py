@@ -39,6 +39,8 @@ class RingRecord:
     workers: tuple[int, ...]
     names: tuple[str, ...]
     times: array[float]
+    sizes: tuple[tuple[float, tuple[int, ...]], ...] = ()
+    """If it was resized: its workers from the start and from each resize, with the seconds."""
 
     @property
     def states(self) -> list[tuple[str, float]]:
@@ -70,11 +72,13 @@ class RingRecord:
 class Decision(NamedTuple):
     time: float
     action: str
-    """"start", "wait" or "skip"."""
+    """"start", "wait", "skip" or "requeue"; from the resource manager "grow", "shrink", "keep"."""
     group: str
     member: int | None
     workers: tuple[int, ...]
     reason: str
+    numbers: dict[str, float] = {}  # noqa: RUF012
+    """What the resource manager went by."""
 
     def __str__(self) -> str:
         who = f"{self.group!r}" + (f" member {self.member}" if self.member else "")

@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
 
-from diel_ipy.errors import DielError, counted
+from diel_ipy.errors import DielError, WorkerLostError, counted
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import (
     Activity,
@@ -49,6 +49,10 @@ class Mirror:
         """Called with each event, on the thread that applies them. They must be quick."""
         self.finishers: list[Callable[[Mirror], None]] = []
         """Called as the run ends, in whatever way, before anyone can see that it has."""
+        self.recorders: list[Callable[[Mirror], None]] = []
+        """Called once the run has its last state and its error. They must be quick."""
+        self.lost: DielError | None = None
+        """Why the run cannot go on, if it has lost workers that it needs."""
         self.state = "running"
         self.error: DielError | None = None
         self.began, self.seconds = time.time(), 0.0
@@ -128,9 +132,11 @@ class Mirror:
             self._report_unreceived()
             for finish in self.finishers:
                 finish(self)
-            self.error = self._outcome(error)
+            self.error = self._outcome(error or self.lost)
             finished = self.done == self.plan.launches
             self.state = "failed" if self.error else "done" if finished else "cancelled"
+            for record in self.recorders:
+                record(self)
             self.changed.notify_all()
 
     def _with_failures(self, error: DielError) -> DielError:
@@ -187,7 +193,17 @@ class Mirror:
                     self._set_states(key, *zip(*event.rings[key], strict=True))
             case m.Decided():
                 name, when = self.plan.groups[event.group].name, event.time - self.began
-                self.decisions.append(Decision(when, event.action, name, None, (), event.reason))
+                where = event.member, tuple([number for _, number in event.workers])
+                self.decisions.append(
+                    Decision(when, event.action, name, *where, event.reason, event.numbers)
+                )
+            case m.Resized():
+                self._resized(event)
+            case m.Withdrawn():
+                self._withdrawn(event)
+            case m.RunLost():
+                said = f"this run lost its workers on site {event.site!r}: {event.cause}"
+                self.lost = self.lost or WorkerLostError(said + "." * ("\n" not in said))
             case m.Failed():
                 self.failures.append(event)
             case m.Deadlocked():
@@ -252,6 +268,30 @@ class Mirror:
         for rank, activity in enumerate(event.activities):
             if activity and activity.heard:
                 add_traffic(self.traffic, (module_of(self.plan, key), rank), activity)
+
+    def _resized(self, event: m.Resized) -> None:
+        ring, workers = self.rings[event.key], tuple([number for _, number in event.workers])
+        earlier = ring.sizes or ((ring.times[0], ring.workers),)
+        ring.workers, ring.sizes = workers, (*earlier, (event.time - self.began, workers))
+        for rank, activity in enumerate(event.retired, len(workers)):
+            self.observed.activities.pop((event.key, rank), None)
+            if activity:
+                add_traffic(self.traffic, (ring.module, rank), activity)
+        self.observed.hear(event)
+
+    def _withdrawn(self, event: m.Withdrawn) -> None:
+        ring, when = self.rings[event.key], event.time - self.began
+        ring.names, ring.times = (
+            (*_FIRST_STATES, "Failed", "Out"),
+            ring.times[:2] + array("d", [when] * 2),
+        )
+        self.live.remove(event.key)
+        if event.final:
+            label = launch_label(self.plan, event.key)
+            self.lost = self.lost or WorkerLostError(f"{label} could not start: {event.reason}.")
+        else:
+            where = ring.group, ring.member, ring.workers
+            self.decisions.append(Decision(when, "requeue", *where, event.reason))
 
     def _frame(self, frame: FieldFrame) -> None:
         self.fields[frame.name] = frame

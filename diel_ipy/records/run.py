@@ -188,6 +188,7 @@ class Run(Steerable, Storable):
                 )
                 late.run = self
                 raise late
+        self._await_files()
         if self.follower and self.follower is not threading.current_thread():
             self.follower.join()
         if error := self.error:
@@ -234,7 +235,9 @@ class Run(Steerable, Storable):
                 tally = {word: counts[name, word] for word in ("done", "running", "failed")}
                 tally["not run"] = total - sum(tally.values())
                 told = [w if total == 1 else f"{n:,} {w}" for w, n in tally.items() if n]
-                size = counted(mirror.workflow.modules[name].size, "rank")
+                module = mirror.workflow.modules[name]
+                size = counted(module.largest, "rank")
+                size = f"{module.smallest} to {size}" if module.elasticity else size
                 lines.append(f"  {name:{width}}  {size}: {', '.join(told)}")
             lines += [f"  ... and {len(planned) - 12:,} more modules"] * (len(planned) > 12)
             lines += [f"  fields: {', '.join(mirror.fields)}"] * bool(mirror.fields)

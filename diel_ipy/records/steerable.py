@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Set
 from typing import TYPE_CHECKING, Any
 
 from diel_ipy.errors import DielError, counted, nearest
 from diel_ipy.executive import messages as m
 from diel_ipy.records.mirror import Mirror
+from diel_ipy.workflow import Module
 
 if TYPE_CHECKING:
     from diel_ipy.records.run import Control
 
+_RESIZE = 2.0
 _DECLARATION = 5.0
 """Seconds that `set` gives the modules to come to their call of `diel.control`."""
 
@@ -59,6 +62,30 @@ class Steerable:
         kind = int if declared.whole else float
         self._adjust(wait, controls={**mirror.dials.controls, name: kind(value)})
 
+    def resize(self, module: str, size: int | None, wait: bool = True) -> None:
+        """Hold an elastic module at `size` ranks. With None, the resource manager decides again.
+
+        It returns when that is done, or after two seconds if the resize has to wait.
+        """
+        mirror = self.mirror
+        self._check_running()
+        if (elasticity := self._module(module).elasticity) is None:
+            raise DielError(f"module {module!r} has a fixed size. Declare it with --size MIN:MAX.")
+        if size is not None:
+            whole = isinstance(size, numbers.Integral) and not isinstance(size, bool)
+            if not whole or not elasticity.allows(size := int(size)):
+                raise DielError(f"module {module!r} has the sizes {elasticity}, and not {size!r}.")
+            self._until(lambda: bool(mirror.pilots), _RESIZE)
+            most = max(Counter(site for site, _ in mirror.pilots).values(), default=size)
+            if size > most:
+                raise DielError(
+                    f"module {module!r} cannot have {size} ranks, as no site has more than"
+                    f" {counted(most, 'worker')}."
+                )
+        self.control.send(m.Resize(mirror.number, module, size))
+        if wait and size and not mirror.held:
+            self._until(lambda: self._sizes(module) == {size}, _RESIZE)
+
     def drop_seam(self, boundary: str | None, seam: int = 0, wait: bool = True) -> None:
         """For teaching: let nothing cross a chain between ranks `seam` and `seam + 1`.
 
@@ -78,10 +105,8 @@ class Steerable:
     ) -> None:
         """For teaching: make each step of one rank take `seconds` longer. With None, stop that."""
         if module is not None:
-            modules = self.mirror.workflow.modules
-            if module not in modules:
-                raise DielError(f"this run has no module {module!r}.{nearest(module, modules)}")
-            _check_index(f"module {module!r}", "rank", rank, modules[module].size)
+            size = max(self._sizes(module), default=self._module(module).largest)
+            _check_index(f"module {module!r}", "rank", rank, size)
             _check_number("the delay in seconds", seconds, 0, 10)
             self._mark(f"{module}[{rank}] was slowed by {seconds:g} s a step")
         self._adjust(wait, slowed=None if module is None else (module, int(rank), float(seconds)))
@@ -89,12 +114,24 @@ class Steerable:
     @property
     def seams(self) -> dict[str, int]:
         """How many seams each chain has."""
-        flow = self.mirror.workflow
         return {
-            name: flow.modules[boundary.chain].size - (not boundary.periodic)
-            for name, boundary in flow.boundaries.items()
-            if boundary.chain
+            name: max(self._sizes(chain), default=self._module(chain).size)
+            - (not boundary.periodic)
+            for name, boundary in self.mirror.workflow.boundaries.items()
+            if (chain := boundary.chain)
         }
+
+    def _module(self, name: str) -> Module:
+        modules = self.mirror.workflow.modules
+        if name not in modules:
+            raise DielError(f"this run has no module {name!r}.{nearest(name, modules)}")
+        return modules[name]
+
+    def _sizes(self, module: str) -> Set[int]:
+        """Return the sizes of a module's live rings."""
+        with self.mirror.changed:
+            rings = [self.mirror.rings[key] for key in self.mirror.live]
+        return {len(ring.workers) for ring in rings if ring.module == module}
 
     def _mark(self, text: str) -> None:
         self._check_running()

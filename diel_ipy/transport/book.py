@@ -38,7 +38,7 @@ class Book:
     def count_received(self, status: MPI.Status) -> None:
         if (source := status.source) >= 0:
             self.received[source, status.tag % TAGS] += 1
-            self.bytes_from[source] += status.Get_count()
+            self.bytes_from[source] += status.Get_elements(MPI.BYTE)
 
     def label(self, rank: int) -> str:
         return "any rank" if rank == MPI.ANY_SOURCE else f"{self.module}[{self.ranks[rank]}]"

@@ -211,6 +211,6 @@ class Ledger:
             if not book.internal and book.raw.Iprobe(MPI.ANY_SOURCE, MPI.ANY_TAG, status):
                 found.append(
                     f"a message from {book.label(status.source)} with tag {status.tag}"
-                    f" ({status.Get_count():,} bytes) has arrived, and is waiting"
+                    f" ({status.Get_elements(MPI.BYTE):,} bytes) has arrived, and is waiting"
                 )
         return tuple(found)

@@ -4,6 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import diel_ipy as dl
+from diel_ipy.executive.facts import Pilot
+from diel_ipy.executive.pool import Pool
 from diel_ipy.executive.scheduler import Scheduler
 
 
@@ -17,7 +19,7 @@ def plan_of(*groups):
 
 
 def scheduler_for(plan, workers, gpus=()):
-    scheduler = Scheduler([("local", n) for n in range(workers)])
+    scheduler = Scheduler(Pool({("local", n): Pilot() for n in range(workers)}))
     scheduler.add(1, plan, gpus)
     return scheduler
 

@@ -40,11 +40,22 @@ class Steer(NamedTuple):
     dials: Dials = Dials()
 
 
+class Resize(NamedTuple):
+    """Hold a module at a size; with None, leave it to the resource manager again."""
+
+    run: int
+    module: str
+    size: int | None
+
+
 class WantFrame(NamedTuple):
     run: int
     field: str
     pixels: int | None
     """How many values along an axis are worth sending; None for all of them."""
+    frames: int = 1
+    interval: float = 0.0
+    """If given, it is a standing order for `frames` this far apart, and replaces the last."""
 
 
 class WantTuples(NamedTuple):

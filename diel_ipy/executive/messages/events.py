@@ -33,6 +33,34 @@ class Decided(NamedTuple):
     time: float
     action: str
     reason: str
+    member: int | None = None
+    workers: tuple[Address, ...] = ()
+    numbers: dict[str, float] = {}  # noqa: RUF012
+
+
+class Resized(NamedTuple):
+    key: LaunchKey
+    time: float
+    workers: tuple[Address, ...]
+    retired: tuple[Activity | None, ...]
+    """Of the ranks that have left, which were the highest."""
+
+
+class Withdrawn(NamedTuple):
+    """A ring was not complete in time. It has failed, and is Out; `Started` may come again."""
+
+    key: LaunchKey
+    time: float
+    reason: str
+    final: bool
+    """Whether the run has been given up."""
+
+
+class Hopeless(NamedTuple):
+    """A group is ready, and none of the present sites could ever start it."""
+
+    run: int
+    reason: str
 
 
 class Failed(NamedTuple):
@@ -123,6 +151,7 @@ class Unsafe(NamedTuple):
 
     run: int
     reason: str
+    site: str = ""
 
 
 class Stuck(NamedTuple):

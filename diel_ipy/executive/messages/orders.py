@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from diel_ipy.executive.facts import (
     Address,
     Binding,
+    Change,
     Counts,
     Dials,
     LaunchKey,
 )
 from diel_ipy.executive.messages.routes import for_side_thread
-from diel_ipy.serialise import Packed
 from diel_ipy.workflow.job import Options, PackedGroup
 from diel_ipy.workflow.plan import Plan
 
@@ -30,11 +30,13 @@ class Launch(NamedTuple):
     """Sent to each worker once, like `group`."""
     group: PackedGroup | None
     dials: Dials | None = None
+    change: Change | None = None
+    """If the ring is running already, the resize in which this worker joins it."""
 
 
 class Reply(NamedTuple):
     ticket: int
-    found: list[Packed]
+    found: list[Any]
 
 
 class Close(NamedTuple):
@@ -44,6 +46,8 @@ class Close(NamedTuple):
     failed: bool
     unsafe: bool
     """Whether something may still be in flight, so that nothing can be freed."""
+    answer: bool = True
+    """Whether to say `Closed`. A rank that has retired need not."""
 
 
 class Forget(NamedTuple):

@@ -11,12 +11,14 @@ from diel_ipy.executive.facts import (
     Need,
     Pattern,
     Place,
+    Progress,
     Tally,
     Unreceived,
     Wait,
 )
 from diel_ipy.executive.messages.routes import for_kernel
 from diel_ipy.serialise import Packed
+from diel_ipy.workflow.elasticity import Elasticity, Needs
 
 
 class Fetch(NamedTuple):
@@ -67,6 +69,34 @@ class Report(NamedTuple):
     looping: bool = False
     """Whether it is inside `diel.steps()`."""
     brief: bool = False
+
+
+class Attend(NamedTuple):
+    """A rank is at one of its ring's `meetings`, and waits for a `Reply`."""
+
+    key: LaunchKey
+    ticket: int
+    purpose: str
+
+
+class Adaptable(NamedTuple):
+    """From rank 0: all ranks are between two steps, and could resize. It may get a `Change`."""
+
+    key: LaunchKey
+    ticket: int
+    loop: int
+    progress: Progress
+
+
+class Postponed(NamedTuple):
+    key: LaunchKey
+    why: str
+
+
+class Advise(NamedTuple):
+    key: LaunchKey
+    elasticity: Elasticity
+    needs: Needs
 
 
 class Holding(NamedTuple):

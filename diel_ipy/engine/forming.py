@@ -1,0 +1,39 @@
+"""Making a ring's communicator, once all its workers have met at the executive."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from diel_ipy.engine.seat import Seat
+from diel_ipy.executive.facts import Address, Wait
+from diel_ipy.executive.meetings import STOPPED
+from diel_ipy.executive.messages import Attend
+from diel_ipy.transport.book import Book
+from diel_ipy.transport.ledger import Cancelled
+
+
+def meet(seat: Seat, purpose: str, waiting_for: str) -> str:
+    """Return the executive's word, which is sure to come, or raise `Cancelled`."""
+    uplink, ticket = seat.uplink, seat.uplink.new_ticket()
+    uplink.send(Attend(seat.key, ticket, purpose))
+    wait = Wait(waiting_for, certain=False)
+    reply = seat.ledger.until(lambda: uplink.reply(ticket), lambda: wait, cancellable=False)
+    assert reply is not None
+    if reply.found == [STOPPED]:
+        raise Cancelled
+    return str(reply.found[0])
+
+
+def communicator_of(seat: Seat, ring: tuple[Address, ...]) -> Any:
+    """Return mpi4py's own. The call would burn a core until the last rank came, so meet first."""
+    site = seat.worker.site
+    whole = site.post.Get_group()
+    group = whole.Incl([site.rank_of(worker) for worker in ring])
+    raw = site.wire.Create_group(group)
+    group.Free()
+    whole.Free()
+    return raw
+
+
+def book_of(seat: Seat, name: str, raw: Any, ring: tuple[Address, ...]) -> Book:
+    return Book(name, raw, seat.module, list(range(len(ring))), list(ring))
