@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import by_value, one_module
 
-pytest_plugins = ["diel_ipy.testing", "hosts.machines", "pytester"]
+pytest_plugins = ["diel_ipy.testing", "hosts.machines", "hosts.slurm", "pytester"]
 
 settings.register_profile(
     "seeded",

@@ -98,8 +98,8 @@ class Resizer:
         union = hints.comm
         if why := self._obstacle(union):
             raise RuntimeError(f"a resize cannot be committed while {why}.")
-        state = (seat.counters.handover(change.releases), seat.inherited, self.loops)
-        state = union.bcast(None if seat.rank else state)
+        counts = None if seat.rank else seat.counters.handover(change.releases)
+        state = union.bcast((counts, seat.inherited, self.loops))
         if self.joining:
             seat.counters.take_over(state[0])
             seat.inherited.update(state[1])

@@ -181,6 +181,8 @@ class Waits:
 
     def _reply_clauses(self, member: Member, worker: Address, ticket: int) -> list[Suppliers]:
         run = self._run
+        if (found := run.directory.suppliers(worker, ticket, run.members(), _ANYONE)) is not None:
+            return found
         if (worker, ticket) in run.space.pending:
             return [] if self._notebook else [[_ANYONE]]
         if (worker, ticket) in run.mailbox.pending:

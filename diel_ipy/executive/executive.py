@@ -188,6 +188,8 @@ class Executive:
             case m.Discarded():
                 run.discarded(worker, event)
                 self._advance(now)
+            case m.ArrayOffered() | m.ArrayWanted() | m.ArrayTaken() | m.ArraysHeld():
+                self._out += run.directory.handle(worker, event)
             case m.Withdraw():
                 if run.space.withdraw(worker, event.ticket):
                     self._out.append((worker, m.Reply(event.ticket, [])))

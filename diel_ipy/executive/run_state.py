@@ -7,6 +7,7 @@ from itertools import count
 
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.barriers import Barriers
+from diel_ipy.executive.directory import Directory
 from diel_ipy.executive.facts import (
     WIRE,
     Address,
@@ -50,6 +51,7 @@ class RunState:
         self._scheduler, self._slots, self._out = scheduler, slots, out
         self.space, self.mailbox = TupleSpace(self.rank_on), TupleSpace()
         self.glances = Glances(self.space, self.rank_on)
+        self.directory = Directory(self.plan)
         self.barriers = Barriers(self.plan)
         self.steering = Steering(self.rings, out)
         self.crews: dict[int, Crew] = {}
@@ -172,7 +174,8 @@ class RunState:
         crews = list(self.crews.values())
         lost = [member for member in self.members() if member.workers[0][0] == site]
         self._told = {worker: told for worker, told in self._told.items() if worker[0] != site}
-        if lost or any(crew.members and any(w[0] == site for w in crew.wired) for crew in crews):
+        needed = [worker for crew in crews if crew.members for worker in crew.wired]
+        if lost or any(worker[0] == site for worker in (*needed, *self.directory.holders())):
             self._out.append((None, m.RunLost(self.number, site, cause)))
             self.end(now)
         for crew in crews:
@@ -186,7 +189,8 @@ class RunState:
 
     def uses(self, site: str) -> bool:
         """Whether workers of a site, though idle, may still have messages of this run to pass."""
-        return any(worker[0] == site for crew in self.crews.values() for worker in crew.wired)
+        wired = [worker for crew in self.crews.values() for worker in crew.wired]
+        return any(worker[0] == site for worker in (*wired, *self.directory.holders()))
 
     def failed(self, worker: Address, message: m.Failed, now: float) -> None:
         self._out.append((None, message))
@@ -198,6 +202,7 @@ class RunState:
         everyone = ring.finish(worker, message, now)
         self.space.withdraw_all(worker)
         self.mailbox.withdraw_all(worker)
+        self.directory.leave(worker)
         self.barriers.leave(member, worker)
         self.steering.rank_finished(ring)
         if message.tally and crew.bindings:
@@ -283,6 +288,7 @@ class RunState:
         if not self.ending:
             kept = [entry.stored.keys for entry in self.mailbox.entries.values()]
             lost = [Unreceived(keys[2], keys[3], f"on boundary {keys[0]!r}", 1) for keys in kept]
+            lost += self.directory.unreceived()
             self._out += [(None, m.Leftovers(self.number, tuple(lost)))] if lost else []
         self._scheduler.drop(self.number)
         left = [] if self._overflowed else self.space.contents()
@@ -345,6 +351,7 @@ class RunState:
         group = member.ring.key.group
         self._scheduler.release(self.number, group, member.workers, member.gpus, failed)
         self.ended_groups.add(group)
+        self.directory.ended(group, member.ring.key.member)
         self._leave_crew(member)
 
     def _leave_crew(self, member: Member) -> None:

@@ -135,6 +135,16 @@ def _advice(positions: Sequence[Position]) -> str:
     waits = [position.wait for position in positions if position.wait]
     needs = [need for wait in waits for need in wait.needs]
     kinds = {need.kind for need in needs}
+    if any(need.call == "array" for need in needs):
+        return (
+            "The other module sends nothing more for this call. Check that sends and receives pair"
+            " up, and that all ranks make them."
+        )
+    if any(need.call == "depot" for need in needs):
+        return (
+            "What was sent is not being received. Receive it sooner, send less ahead, or raise the"
+            " limit of send_array."
+        )
     if any(need.call == "mail" for need in needs):
         return "That module does not run at the same time, and has sent nothing more for this one."
     if collectives := {wait.text for wait in waits if wait.collective}:

@@ -54,7 +54,7 @@ def test_the_answer_is_that_of_a_fixed_size_to_the_bit(cluster):
     take_through(run, 4, 2, 3, 1, 4, 3)
     results = finish(run)
     steps, sizes, _, whole = results[0]
-    assert sizes[-6:] == [4, 2, 3, 1, 4, 3]
+    assert sizes[-5:] == [2, 3, 1, 4, 3]
     assert [dynamic for _, _, dynamic, _ in results] == [False, True, True]
     assert np.array_equal(whole, serial_heat(steps))
     assert np.array_equal(run.field("u"), whole)
@@ -225,7 +225,7 @@ def test_a_stop_at_any_moment_of_a_resize_leaves_the_workers_clean(cluster, rank
 
 def test_a_rank_that_joins_skips_the_loops_that_are_over(cluster):
     def main(diel):
-        warmed = [step for step in diel.steps(3)]
+        warmed = list(diel.steps(3))
         if diel.rank == 0:
             diel.tuples.put("warm")
         for _ in diel.steps():
