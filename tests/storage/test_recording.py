@@ -1,6 +1,7 @@
 """A boundary's `record`."""
 
 import os
+import threading
 from pathlib import Path
 
 import h5py
@@ -9,6 +10,7 @@ import pytest
 from support import one_module, until
 
 import diel_ipy as dl
+from diel_ipy.records.hdf5 import recording
 
 
 def send_twice(diel, base=0):
@@ -142,3 +144,24 @@ def test_the_logs_are_kept_if_the_file_cannot_be_written(cluster):
     run = cluster.run(flow)
     assert "could not be written" in run.notes[0]
     assert [log.stat().st_size > 0 for log in run.data_folder.glob(".sends/*")] == [True]
+
+
+def test_a_large_recording_holds_up_neither_a_stop_nor_the_next_run(cluster, monkeypatch):
+    gather, may_gather = recording.gather, threading.Event()
+    monkeypatch.setattr(recording, "LARGE", 0)
+    monkeypatch.setattr(recording, "gather", lambda mirror: may_gather.wait(60) and gather(mirror))
+
+    def send_and_stay(diel):
+        send_twice(diel)
+        diel.tuples.put("sent")
+        for _ in diel.steps():
+            pass
+
+    run = cluster.submit(coupled(send_and_stay))
+    until(lambda: run.tuples)
+    run.cancel()
+    assert cluster.run(one_module(lambda diel: 1)).results == {"m": [1]}
+    assert not os.path.exists("wall.h5")
+    may_gather.set()
+    run.wait()
+    assert first_values() == [0, 1]

@@ -144,13 +144,17 @@ class _Sends:
     def _write_link(self, parent: Any, planned: PlannedBoundary, rows: slice) -> None:
         headers, dtype = self._headers[rows], np.dtype(planned.declared.dtype)
         first, modules = headers[0], self._plan.modules
+        ranks = {end: int(first[f"{end}_rank"]) for end in ("sender", "receiver")}
         sender, receiver = (
-            Who(modules[first[end]], int(first[f"{end}_rank"])) for end in ("sender", "receiver")
+            Who(modules[first[end]], None if r < 0 else r) for end, r in ranks.items()
         )
         size = int(first["bytes"]) // dtype.itemsize
         name, points = f"{sender} to {receiver}", range(size)
         if planned.declared.chain:
             name += " down" if first["down"] else " up"
+        elif (start := int(first["start"])) >= 0:
+            points = range(start, start + size)
+            name += f", points {start}:{start + size}" * (name in parent)
         else:
             points = overlap(planned.points[sender], planned.points[receiver])
         link = parent.create_group(f"{name}, {size} values" if name in parent else name)

@@ -22,7 +22,7 @@ from diel_ipy.workflow import Who
 from diel_ipy.workflow.job import Options
 from diel_ipy.workflow.plan import Plan
 
-LINK = ("boundary", "sender", "sender_rank", "receiver", "receiver_rank", "down", "bytes")
+LINK = ("boundary", "sender", "sender_rank", "receiver", "receiver_rank", "down", "start", "bytes")
 ROW = ("group", "member", "iteration", "position", "order")
 HEADER = struct.Struct(f"<{len(LINK + ROW)}qd")
 HEADERS = np.dtype([*((word, "<i8") for word in LINK + ROW), ("time", "<f8")])
@@ -39,11 +39,20 @@ class SendLog:
         self._plan, self._launch, self._sender = plan, key[1:], sender
         self._order = count()
 
-    def link(self, boundary: str, receiver: Who, down: bool) -> tuple[int, ...]:
-        """Return the numbers by which the log knows a channel."""
+    def link(
+        self, boundary: str, receiver: Who, down: bool = False, start: int = -1
+    ) -> tuple[int, ...]:
+        """Return the numbers by which the log knows a channel.
+
+        `start` is its first point, if a resize can change that. A whole module has rank -1.
+        """
         modules, ends = self._plan.modules, (self._sender, receiver)
-        numbers = [n for who in ends for n in (modules.index(who.module), who.rank or 0)]
-        return list(self._plan.boundaries).index(boundary), *numbers, down
+        numbers = [
+            n
+            for module, rank in ends
+            for n in (modules.index(module), -1 if rank is None else rank)
+        ]
+        return list(self._plan.boundaries).index(boundary), *numbers, down, start
 
     def append(self, link: tuple[int, ...], values: Array) -> None:
         header = HEADER.pack(*link, values.nbytes, *self._launch, next(self._order), time.time())
