@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from diel_ipy.layouts.help import Assembly, Relation
     from diel_ipy.layouts.notation import Weighted
     from diel_ipy.records import MISSING, Run, load_run
+    from diel_ipy.records.history import history
     from diel_ipy.workflow import Workflow
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "WorkerLostError",
     "Workflow",
     "WorkflowError",
+    "history",
     "load_run",
 ]
 
@@ -51,6 +53,7 @@ _HOMES = {
     "Run": "records",
     "Weighted": "layouts.notation",
     "Workflow": "workflow",
+    "history": "records.history",
     "load_run": "records",
 }
 

@@ -13,7 +13,9 @@ from diel_ipy.cli import main
 def test_the_public_names():
     errors = {"DielError", "WorkflowError", "ModuleError", "DeadlockError", "WorkerLostError"}
     errors |= {"RunTimeoutError", "ClusterError"}
-    assert errors | {"Cluster", "Workflow", "Run", "MISSING", "load_run"} <= set(dl.__all__)
+    assert errors | {"Cluster", "Workflow", "Run", "MISSING", "load_run", "history"} <= set(
+        dl.__all__
+    )
     assert all(getattr(dl, name) is not None for name in dl.__all__)
     assert all(issubclass(getattr(dl, name), dl.DielError) for name in errors)
 
@@ -25,6 +27,13 @@ def test_declaring_and_planning_import_nothing_heavy():
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert loaded.isdisjoint({"mpi4py.MPI", "numpy", "ipyparallel", "IPython", "h5py", "lark"})
+
+
+def test_the_command_and_the_magics_start_without_what_only_runs_need():
+    code = "import sys, diel_ipy.cli; diel_ipy.cli.main(['--help']); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "diel_ipy.magics" in loaded
+    assert loaded.isdisjoint({"cloudpickle", "sqlite3", "zmq", "psutil", "diel_ipy.records"})
 
 
 def test_doctor_passes_here(capsys):

@@ -14,6 +14,7 @@ from diel_ipy.errors import WorkflowError, counted, nearest
 from diel_ipy.executive.facts import StoredTuple
 from diel_ipy.executive.matching import stored_tuple
 from diel_ipy.executive.messages import Submit
+from diel_ipy.records.history import enrol
 from diel_ipy.records.mirror import Mirror
 from diel_ipy.records.storable import arrange_recording, new_data_folder
 from diel_ipy.serialise import Serialiser
@@ -109,6 +110,7 @@ def prepare(
         from diel_ipy.cluster.resuming import arrange_checkpoints
 
         arrange_checkpoints(mirror)
+    enrol(mirror)
     return Request(mirror, serialiser, Submit(number, job, tuples), timeout)
 
 
