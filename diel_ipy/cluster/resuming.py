@@ -1,4 +1,4 @@
-"""The caller's part in checkpoints: checking their files, and lining up those of coupled modules."""
+"""The caller's part in checkpoints: checking their files, and lining up coupled modules."""
 
 from __future__ import annotations
 

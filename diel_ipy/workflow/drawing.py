@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from diel_ipy.errors import counted
 from diel_ipy.workflow.order import in_order
@@ -54,6 +55,7 @@ def _rows(plan: Plan) -> Iterator[Sequence[str]]:
         for place, number in enumerate(numbers[:most]):
             group = plan.groups[number]
             workers = f"{group.members:,} x " * (group.members > 1) + f"{group.width:,}"
+            workers += f":{group.widest:,}" * (group.widest > group.width)
             yield edge if place else str(stage + 1), group.name, workers, _runs(group)
             partners = [other for other in crews[number] if other != number]
             for word, others in (("after", group.after), ("starts with", partners)):
@@ -67,8 +69,8 @@ def _rows(plan: Plan) -> Iterator[Sequence[str]]:
 
 def _runs(group: PlannedGroup) -> str:
     modules = [
-        name if size == group.width else f"{name} (on {size:,})"
-        for name, size in zip(group.modules, group.sizes, strict=True)
+        f"{name} (on {elastic})" if elastic else name + f" (on {size:,})" * (size != group.width)
+        for name, size, elastic in zip_longest(group.modules, group.sizes, group.elastic)
     ]
     notes = [f"{group.iterations:,} times"] * (group.iterations > 1)
     notes += [f"{group.members:,} members"] * (group.members > 1)

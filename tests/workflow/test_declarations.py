@@ -5,6 +5,7 @@ import pytest
 import diel_ipy as dl
 from diel_ipy.cluster.request import prepare
 from diel_ipy.workflow.checkpointing import file_of
+from diel_ipy.workflow.drawing import draw
 
 PYTHON = {
     "size": (1, 8),
@@ -29,6 +30,10 @@ def test_they_survive_a_cfg_file(tmp_path):
     flow = declared()
     assert dl.Workflow.load(flow.save(tmp_path)).modules == flow.modules
     assert flow.modules["m"].elasticity.advice() == PYTHON["advice"]
+
+
+def test_a_plan_shows_the_range():
+    assert "2:8  m (on 1:8, even)" in draw(declared().plan())
 
 
 def test_they_survive_a_saved_run(tmp_path):

@@ -24,7 +24,7 @@ from diel_ipy.workflow.checkpointing import marked
 
 _HEAD = 512
 _SEAL = re.compile(rb"diel-ipy crc32 ([0-9a-f]{8})\n")
-_PIECE = 2**24
+_PIECE = 2**20
 
 Check = Callable[[], None]
 """Called now and then in long work, which it may end by raising."""

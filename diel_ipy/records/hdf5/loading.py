@@ -139,6 +139,7 @@ class _Loader:
             states, times = tuple(row["states"].split()), tuple(row["times"].tolist())
             mirror.apply(Started(key, tuple((row["site"], n) for n in row["workers"]), 0.0, ""))
             mirror.apply(Ended(key, states, times, () if first >= 0 else None, (), None))
+            mirror.rings[key].sizes = row.get("sizes", ())
             if first >= 0:
                 values[key] = tuple(by_module[row["module"]][first : first + row["results"]])
         mirror.results.clear()

@@ -142,6 +142,7 @@ class _Saver:
             "workers": ring.workers,
             "states": " ".join(ring.names),
             "times": np.frombuffer(ring.times),
+            "sizes": ring.sizes,
             "first_result": first,
             "results": count,
         }
@@ -154,7 +155,7 @@ class _Saver:
         ]
 
     def _decisions(self) -> list[Row]:
-        words = ("time", "action", "group", "member", "workers", "reason")
+        words = ("time", "action", "group", "member", "workers", "reason", "numbers")
         return [{word: getattr(one, word) for word in words} for one in self._mirror.decisions]
 
     def _traffic(self) -> list[Row]:
