@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from diel_ipy.engine.links import Receipt, converted, copy_into, open_channel
+from diel_ipy.engine.links import Receipt, converted, copy_into, open_channel, recorded
 from diel_ipy.engine.seat import Seat
 from diel_ipy.errors import nearest
 from diel_ipy.layouts import overlap
@@ -75,6 +76,12 @@ class Linked:
         self.name, self.dtype = planned.declared.name, np.dtype(planned.declared.dtype)
         self._title = f"boundary {self.name!r}"
         self._me = Who(seat.module, seat.rank)
+        self._elastic = {
+            module
+            for group in seat.plan.groups
+            for module, elasticity in zip(group.modules, group.elastic, strict=False)
+            if elasticity
+        }
         self._links: list[Link] = []
         self._chosen: dict[tuple[str | None, bool], list[Link]] = {}
 
@@ -115,7 +122,7 @@ class Linked:
         self._wire.linger([parcel for _, parcel in sent])
 
     def reaches(self, peer: str) -> bool:
-        who = checks.who(peer)
+        who = self._who(peer)
         return any(who.covers(link.peer) for link in self._links)
 
     def _follows(self, source: Who, target: Who) -> bool:
@@ -167,11 +174,24 @@ class Linked:
                 link for link, end in zip(self._links, ends, strict=True) if self._follows(*end)
             ]
         else:
-            links = self._named(checks.who(peer))
+            links = self._named(self._who(peer))
         if not sending:
             self._check_one_writer(links)
         self._chosen[peer, sending] = links
         return links
+
+    def _who(self, peer: str) -> Who:
+        who = checks.who(peer)
+        if (
+            who.rank is not None
+            and who.module in self._elastic
+            and not self._planned.declared.chain
+        ):
+            raise ValueError(
+                f"{self._title} cannot reach {who} alone, since the ranks of {who.module!r} come"
+                " and go as it resizes. Name the whole module."
+            )
+        return who
 
     def _named(self, who: Who) -> list[Link]:
         modules = self._planned.declared.modules
@@ -182,7 +202,8 @@ class Linked:
         if (self._seat.key.group, self._me.module, who.module) not in self._planned.routes:
             raise ValueError(f"{self._title} moves nothing between {self._me.module} and {who}")
         links = [link for link in self._links if who.covers(link.peer)]
-        if who.rank is not None and not links:
+        # Which ranks of a module that resizes share points with it is no business of its code.
+        if who.rank is not None and not links and self._me.module not in self._elastic:
             raise ValueError(f"{self._me} shares no points of {self._title} with {who}")
         return links
 
@@ -212,15 +233,9 @@ class Boundary(Linked):
 
     def __init__(self, seat: Seat, planned: PlannedBoundary) -> None:
         super().__init__(seat, planned)
-        self.points = mine = planned.points.get(self._me, range(0))
-        self._values = self._kept("", len(mine))
-        for who, theirs in planned.points.items():
-            route = planned.routes.get((seat.key.group, seat.module, who.module))
-            if route and who != self._me and (shared := overlap(mine, theirs)):
-                part = slice(shared.start - mine.start, shared.stop - mine.start)
-                channel = open_channel(seat, self.name, route, who)
-                part = slice(None) if shared == mine else part
-                self._links.append(Link(who, channel, self._values, part, route.concurrent))
+        self.points, self._values = self._open()
+        self._calls: Counter[tuple[Who, bool]] = Counter()
+        self._connect()
 
     def __repr__(self) -> str:
         return f"<{self._title}: points {self.points.start}:{self.points.stop} of {self._me}>"
@@ -239,6 +254,37 @@ class Boundary(Linked):
         """Return this rank's points, in a new array or in `out`."""
         values = self._values.array
         return values.copy() if out is None else copy_into(out, values, self._title)
+
+    def _open(self) -> tuple[range, Values]:
+        points = self._planned.points.get(self._me, range(0))
+        return points, self._kept("", len(points))
+
+    def _connect(self) -> None:
+        """Link this rank to each end that shares its points: a rank, or a module that resizes."""
+        seat, planned, mine = self._seat, self._planned, self.points
+        self._links, self._chosen = [], {}
+        ends = dict(map(self._end_of, planned.points))
+        me, ours = self._end_of(self._me)
+        for who, theirs in ends.items():
+            route = planned.routes.get((seat.key.group, seat.module, who.module))
+            if not route or who == me or not (shared := overlap(mine, theirs)):
+                continue
+            if me.rank is None or who.rank is None:
+                from diel_ipy.engine.arrays.channel import TransferChannel
+
+                where = who, route.group, shared, len(overlap(ours, theirs))
+                channel: Channel = TransferChannel(seat, self.name, self.dtype, *where, self._calls)
+                channel = recorded(seat, self.name, channel, who, start=shared.start)
+            else:
+                channel = open_channel(seat, self.name, route, who)
+            part = slice(shared.start - mine.start, shared.stop - mine.start)
+            part = slice(None) if shared == mine else part
+            self._links.append(Link(who, channel, self._values, part, route.concurrent))
+
+    def _end_of(self, who: Who) -> tuple[Who, range]:
+        if who.module in self._elastic:
+            return Who(who.module), self._planned.declared.points[Who(who.module)]
+        return who, self._planned.points.get(who, range(0))
 
     def _follows(self, source: Who, target: Who) -> bool:
         if movement := self._planned.declared.movement:

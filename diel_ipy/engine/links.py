@@ -82,6 +82,11 @@ def open_channel(
     seat: Seat, boundary: str, route: Route, peer: Who, reverse: bool = False
 ) -> Channel:
     channel = _plain_channel(seat, boundary, route, peer, reverse)
+    return recorded(seat, boundary, channel, peer, down=reverse)
+
+
+def recorded(seat: Seat, boundary: str, channel: Channel, peer: Who, **link: Any) -> Channel:
+    """Return `channel`, with its sends logged if the boundary is recorded."""
     if not seat.plan.boundaries[boundary].declared.record:
         return channel
     if (log := seat.send_log) is None:
@@ -90,7 +95,7 @@ def open_channel(
         me = Who(seat.module, seat.rank)
         log = seat.send_log = SendLog(seat.options, seat.plan, seat.key, me)
         seat.closers.append(lambda failed: log.close())
-    return RecordedChannel(channel, partial(log.append, log.link(boundary, peer, down=reverse)))
+    return RecordedChannel(channel, partial(log.append, log.link(boundary, peer, **link)))
 
 
 def _plain_channel(seat: Seat, boundary: str, route: Route, peer: Who, reverse: bool) -> Channel:

@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 import pytest
+from arrays.numbering import backwards, filled, is_right, numbered
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import one_module, until
@@ -12,20 +13,6 @@ from diel_ipy.layouts.notation import Weighted
 
 WORDS = st.sampled_from(["*", "block", "block", "cyclic", "cyclic(3)"])
 DTYPES = ["f8", "i1", ">i4", "c16", "?", "M8[s]", "U3", [("x", "f4"), ("n", "i2")]]
-
-
-def numbered(shape, dtype="f8"):
-    return (np.arange(np.prod(shape)).reshape(shape) % 9973).astype(dtype)
-
-
-def filled(diel, shape, layout="block", dtype="f8", halo=0):
-    a = diel.array(shape, layout, dtype, halo)
-    a.local[...] = numbered(shape, dtype)[np.ix_(*a.indices)]
-    return a
-
-
-def is_right(a):
-    return np.array_equal(a.local, numbered(a.shape, a.dtype)[np.ix_(*a.indices)])
 
 
 @settings(max_examples=30)
@@ -124,10 +111,6 @@ def test_rebalancing_measures_work_and_not_waiting(ranks):
     assert fast > slow and fast + slow == 1000
 
 
-def backwards(shape, size, rank):
-    return np.array_split(np.arange(shape[0])[::-1], size)[rank]
-
-
 def test_users_register_layouts_and_help_which_is_asked_once(ranks):
     def main(diel):
         hints, packed = [], []
@@ -182,6 +165,22 @@ def test_a_cancelled_exchange_leaves_nothing_for_the_next_run(cluster, ranks):
     until(lambda: run.state == "cancelled")
     assert all(ranks(lambda diel: is_right(filled(diel, (9, 9)).redistribute("*,cyclic")), 4))
     assert pids < set(ranks(lambda diel: os.getpid(), 4)), "the engines had to be replaced"
+
+
+@pytest.mark.parametrize("layout", ["block", "block,block", "*,block", "cyclic(2),cyclic", "proxy"])
+def test_show_and_write_take_an_array_of_any_layout(cluster, layout):
+    def main(diel):
+        for shape in ((3, 7), (600, 530)):
+            a = filled(diel, shape, layout)
+            diel.show(f"rows{shape[0]}", a)
+        diel.write("whole", a)
+
+    flow = one_module(main, 4, outputs=["whole"])
+    flow.module("reader", lambda diel: diel.read("whole"), inputs=["whole"])
+    run = cluster.run(flow)
+    assert np.array_equal(run.field("rows3"), numbered((3, 7)))
+    assert np.array_equal(run.field("rows600"), numbered((600, 530)))
+    assert np.array_equal(run.results["reader"][0], numbered((600, 530)))
 
 
 def test_swapping_trades_contents_without_a_copy(ranks):
