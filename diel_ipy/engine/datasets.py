@@ -29,10 +29,13 @@ class Datasets:
     def write(self, name: str, value: Any) -> None:
         """Store this rank's part of a declared output, as it is now.
 
-        Others can read it once every rank of this launch has ended without an error.
+        Others can read it once every rank of this launch has ended without an error. A
+        distributed array is stored whole, and all ranks must then call this.
         """
         seat = self._seat
         self._check_declared(name, seat.declared.outputs, "output")
+        if hasattr(type(value), "_rows"):  # a distributed array's parts must stack on axis 0
+            value = value._rows()
         self._outputs.draft(name, seat.key, seat.rank, value)
 
     def read(self, name: str, *, member: int | str | None = None, group: str | None = None) -> Any:
