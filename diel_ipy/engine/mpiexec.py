@@ -68,6 +68,8 @@ class Mpiexec(NamedTuple):
 
     def _find(self, *names: str) -> str:
         """Look beside the library first: an mpiexec of another MPI makes every rank 0 of 1."""
+        if os.path.isabs(sites := os.environ.get("DIEL_MPIEXEC", "")):  # it started the workers
+            return shutil.which(names[0], path=os.path.dirname(sites)) or sites
         folders = [str(above / "bin") for above in list(Path(self.library_folder).parents)[:2]]
         for path in (*folders, None):
             for name in (*names, "mpiexec"):

@@ -20,6 +20,7 @@ from diel_ipy.serialise.values import _Pickler
 from diel_ipy.workflow.import_statements import Statement, read, runs_unasked
 
 _SUFFIXES = (*EXTENSION_SUFFIXES, ".py")
+_ALWAYS_THERE = ("__main__", "diel_ipy", "cloudpickle")
 Origin = tuple[str, int]
 """The file and line of an import. A value that only comes from a package has no file."""
 
@@ -103,7 +104,7 @@ class Dependencies:
             return
         self._followed.add((name, needed))
         top, *rest = name.split(".")
-        if top in ("__main__", "diel_ipy") or top in sys.builtin_module_names:
+        if top in _ALWAYS_THERE or top in sys.builtin_module_names:
             return
         file, folders = _find(top, self._path)
         if not file and not folders:
