@@ -56,10 +56,12 @@ class Mpiexec(NamedTuple):
             variables["OMPI_MCA_mpi_yield_when_idle"] = "1"
             if hosts == 1:
                 variables |= {"OMPI_MCA_btl": "^tcp", "OMPI_MCA_oob": "^tcp"}
+                for start in ("OMPI_MCA_orte", "PRTE_MCA_prte"):
+                    variables[f"{start}_tmpdir_base"] = str(agent.parent)
             for start in ("OMPI_MCA_plm_rsh", "PRTE_MCA_plm_ssh"):  # before version 5, and since
                 variables |= {f"{start}_agent": str(agent), f"{start}_no_tree_spawn": "1"}
-        elif hosts == 1:
-            variables["UCX_TLS"] = re.sub(r",tcp|tcp,", "", variables.get("UCX_TLS", "self,sysv"))
+        if hosts == 1 and re.search(r"\^|tcp|all", variables.get("UCX_TLS", "all")):
+            variables["UCX_TLS"] = "self,sysv"  # its TCP listens on every interface
         if self.library_folder.startswith(os.path.realpath(sys.prefix)) and sys.prefix != "/usr":
             # A program that was built in another copy of this environment looks for MPI there.
             earlier = filter(None, [variables.get("LD_LIBRARY_PATH")])
