@@ -60,8 +60,9 @@ class Entry:
             for key, value in of_member(self._group.sweep, diel.member).items():
                 if key in swept:
                     diel.settings[key] = unpack(value, copy=True)
-        diel.args = list(args)
-        sys.argv = [diel.module, *map(str, args)]
+        diel.args, sys.argv = list(args), [diel.module]
+        if args:
+            sys.argv += map(str, args)
         vars(self._main).update(values, diel=diel)
         if module.splitdir:
             self._enter_splitdir()
@@ -105,7 +106,7 @@ class Entry:
         """Run the cell, and return its `main` if that is to be called."""
         source, filename = self._module.numbered_source, self._module.filename
         publish_source(source, filename)
-        if os.path.isabs(filename):
+        if filename.startswith(os.sep):
             stage = self._diel._stage
             self._main.__file__ = stage.image.here(filename) if stage else filename
             reach(Path(self._main.__file__).parent)
@@ -118,7 +119,8 @@ class Entry:
         main = vars(self._main).get("main")
         if main is taken or not callable(main):
             return None
-        code = getattr(inspect.unwrap(main), "__code__", None)
+        inner = inspect.unwrap(main) if hasattr(main, "__wrapped__") else main
+        code = getattr(inner, "__code__", None)
         takes_diel = code and code.co_argcount and code.co_varnames[0] == "diel"
         return main if takes_diel or has_main(self._module.source or "") else None  # if decorated
 

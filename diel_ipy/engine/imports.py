@@ -77,6 +77,8 @@ class LocalImports:
 
     def forget(self) -> None:
         """Drop the user's modules, but for packages with compiled parts, which load only once."""
+        if not self._local:
+            return
         for name in self._local:
             if name.partition(".")[0] not in self._compiled:
                 sys.modules.pop(name, None)

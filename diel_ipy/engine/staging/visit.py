@@ -30,7 +30,7 @@ class Visit:
         self.log_sent = 0
         """The bytes of this worker's log of sends that the caller has been sent."""
         options, site = seat.options, seat.worker.site
-        if not welcome.in_place:
+        if site.remote and not welcome.in_place:
             (own := site.folder / f"run-{seat.key.run}").mkdir(exist_ok=True)
             self.image = Image(own, Cache.of_this_host(site.folder / "cache"), options.folder)
             options = options._replace(
