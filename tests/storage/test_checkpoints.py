@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import one_module
+from support import one_module, until
 
 import diel_ipy as dl
 from diel_ipy.cli import main
@@ -338,3 +338,51 @@ def test_a_cell_a_declared_module_and_the_command_take_the_options(shell, capsys
     assert main(["run", "study", "--resume", "--quiet", "--workers", "1"]) == 0
     out = capsys.readouterr().out
     assert "step 3" in out and "step 2" not in out and step_in() == 4
+
+
+def test_an_object_of_a_cells_class_gets_the_class_as_it_is_now(cluster):
+    cell = """
+        class Tally:
+            count = 0
+            def add(self): self.count += {}
+        def main(diel, n):
+            state = dict(tally=Tally())
+            for _ in diel.steps(n, carry=[state]):
+                state["tally"].add()
+            return state["tally"].count, type(state["tally"]) is Tally
+    """
+    options = {"checkpoint": "s.h5", "resume": True}
+    cluster.run(one_module(cell.format(1), 2), settings={"n": 2}, **options)
+    run = cluster.run(one_module(cell.format(10), 2), settings={"n": 3}, **options)
+    assert run.results["m"] == [(12, True)] * 2
+
+
+def test_a_disk_without_room_is_named_and_leaves_the_last_one(cluster):
+    def module(diel):
+        import resource
+
+        before, a = resource.getrlimit(resource.RLIMIT_FSIZE), diel.array(100_000)
+        try:
+            for step in diel.steps(5, carry=[a]):
+                if step == 2:
+                    resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, before[1]))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    with pytest.raises(dl.ModuleError, match=r"File too large.\n.*still there"):
+        cluster.run(one_module(module, 2), checkpoint="s.h5", every=1)
+    assert os.listdir() == ["s.h5"] and step_in() == 2
+
+
+def test_a_stop_during_a_write_leaves_a_whole_one_and_no_draft(cluster):
+    def module(diel):
+        a = diel.array(400_000, "cyclic")
+        for step in diel.steps(carry=[a]):
+            a.local[...] = step + 1
+
+    run = cluster.submit(one_module(module, 3), checkpoint="s.h5", every=1)
+    until(lambda: os.path.exists("s.h5") and os.path.exists(".s.h5.partial"))
+    run.cancel()
+    with h5py.File("s.h5") as file:
+        assert set(file["carry/0"][:]) == {file.attrs["step"]}
+    assert os.listdir() == ["s.h5"] and run.notes == []
