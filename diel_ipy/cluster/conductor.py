@@ -1,4 +1,4 @@
-"""The thread that keeps a cluster's engines up, and carries its runs' commands and events."""
+"""The thread that carries a cluster's runs to its engines, and their events back."""
 
 from __future__ import annotations
 
@@ -6,65 +6,40 @@ import os
 import socket
 import threading
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from typing import Any
 
 import zmq
 
-from diel_ipy.cluster import losses
-from diel_ipy.cluster.engines import Abandoned, EndedEarly, Engines
-from diel_ipy.cluster.limits import Quota
+from diel_ipy.cluster import fit, losses
+from diel_ipy.cluster.bookings import Booking, Bookings
 from diel_ipy.cluster.request import Request
-from diel_ipy.engine.traces import FAULT
-from diel_ipy.errors import ClusterError, DeadlockError, DielError, WorkerLostError, counted
+from diel_ipy.cluster.site_life import EngineSet, SiteLife, as_diel_error
+from diel_ipy.cluster.upkeep import Upkeep
+from diel_ipy.errors import ClusterError, DielError, counted
 from diel_ipy.executive import messages as m
 from diel_ipy.records.mirror import Mirror
 
 _WATCH = 0.05
 _LAST_RESORT = 1.6
 """Seconds after a stop at which the engines are killed, even if the executive has not asked."""
-_ATTEMPTS = 3
-_PATIENCE = 1.0
-
-
-@dataclass
-class _Entry:
-    mirror: Mirror
-    workers: int
-    """The size of cluster that it would like."""
-    timeout: float | None
-    commands: list[m.Message]
-    """All that it has been told, until it has started: new engines must hear it again."""
-    sent: int = 0
-    started: bool = False
-    deadline: float | None = None
-    stopped_at: float | None = None
-    submitted: bool = False
-    awaited: bool = False
-    told: bool = False
-    losses: int = 0
-    """How many sets of engines have died after being given it, and before starting it."""
-    added_at: float = field(default_factory=time.monotonic)
-    hopeful_at: float = field(default_factory=time.monotonic)
-
-
-def _is_starved(mirror: Mirror) -> bool:
-    """Whether a run can go on only if the notebook puts a tuple."""
-    waits = [position.wait for position in mirror.snapshot.positions if not position.finished]
-    asking = any(need.kind == "reply" for wait in waits if wait for need in wait.needs)
-    return asking and all(wait and wait.certain for wait in waits)
+_ACROSS_SITES = 5.0
+"""The same for a run on further sites, whose links may have much to drain."""
+_LAST_WORDS = 0.15
+"""Seconds for rank 0 to pass on what it knows of a death, and a shell to record the status."""
 
 
 class Conductor:
-    _CURE = ", so the engines will be restarted"
-
-    def __init__(self, workers: int) -> None:
-        self.workers = workers
-        self.engines: Engines | None = None
+    def __init__(self, home: SiteLife, remedy: losses.Remedy = losses.RESTART) -> None:
+        self.home, self._remedy = home, remedy
         self.failure: DielError | None = None
-        self.ended = False
-        self._changed = threading.Condition()
-        self._runs: dict[int, _Entry] = {}
-        self._replace = self._stopping = False
+        self.ended = self._stopping = False
+        self.changed = threading.Condition()
+        """Guards the runs and the sites, and is notified when a site's state changes."""
+        self._bookings = Bookings(self.changed, self.wake)
+        self.send, self.cancel = self._bookings.send, self._bookings.cancel
+        self.upkeep = Upkeep(home, remedy, self._bookings, self.changed, self.wake)
+        self._stuck: list[m.Stuck] = []
         self._wake_up, self._woken = socket.socketpair()
         self._wake_up.setblocking(False)
         self._pid = os.getpid()
@@ -72,54 +47,52 @@ class Conductor:
         self._thread.start()
 
     @property
-    def runs(self) -> list[Mirror]:
-        with self._changed:
-            return [entry.mirror for entry in self._runs.values()]
+    def engines(self) -> EngineSet | None:
+        return self.home.engines
 
-    def wait_until_up(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: self.engines or self.ended)
+    @property
+    def runs(self) -> list[Mirror]:
+        return [booking.mirror for booking in self._bookings.all()]
+
+    def has_rings_on(self, site: SiteLife) -> bool:
+        return any(
+            mirror.rings[key].site == site.name for mirror in self.runs for key in list(mirror.live)
+        )
+
+    def wait_until_up(self, site: SiteLife, tell: Callable[[str], None] = print) -> None:
+        """`tell` gets each new sentence about what the site, or the home site, waits for."""
+        told = {""}
+        with self.changed:
+            while not self.ended and site.on_its_way and not site.unwanted:
+                if self.home.state == "ended":
+                    raise ClusterError(f"the cluster's engines have ended. {self.home.detail}")
+                for detail in {site.detail, self.home.detail} - told:
+                    told.add(detail)
+                    tell(detail)
+                self.changed.wait()
         if self.ended:
             raise self.failure or ClusterError("the cluster was stopped while it was starting.")
+        if site.unwanted or site.state == "lost":
+            why = site.detail or "It was removed."
+            raise site.failure or ClusterError(f"site {site.name!r} could not join. {why}")
 
     def add(self, request: Request, workers: int) -> bool:
         """Take a run, and return True, unless this conductor has ended."""
-        with self._changed:
-            if self.ended:
-                return False
-            entry = _Entry(request.mirror, workers, request.timeout, [request.submit])
-            self._runs[request.mirror.number] = entry
-        self._wake()
-        return True
-
-    def send(self, message: m.Message) -> None:
-        with self._changed:
-            if entry := self._runs.get(m.run_of(message)):
-                entry.commands.append(message)
-                if isinstance(message, m.Await):
-                    entry.awaited = message.waiting
-        self._wake()
-
-    def cancel(self, run: int, reason: str = "cancel") -> None:
-        with self._changed:
-            if (entry := self._runs.get(run)) is None or entry.stopped_at is not None:
-                return
-            entry.mirror.stopping(reason, entry.timeout or 0.0)
-            entry.stopped_at = time.monotonic()
-            if entry.submitted:
-                self.send(m.Cancel(run))
-            else:
-                self._runs.pop(run).mirror.end()
+        with self.changed:
+            if not self.ended:
+                self._bookings.add(request, workers)
+            return not self.ended
 
     def stop(self) -> None:
         """Cancel what is running, and return once the engines are gone."""
         if os.getpid() == self._pid:  # not in a forked child
             self._stopping = True
-            self._wake()
-            if threading.current_thread() is not self._thread:
+            self.wake()
+            # The collector may call this on any thread, and ours waits for the others.
+            if not threading.current_thread().name.startswith(("diel-cluster", "diel-site")):
                 self._thread.join()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         try:  # noqa: SIM105
             self._wake_up.send(b"!")
         except OSError:  # it has been woken plenty, or has ended
@@ -127,212 +100,128 @@ class Conductor:
 
     def _serve(self) -> None:
         try:
-            while not self._stopping:
-                engines = self._start()
-                try:
-                    self._conduct(engines)
-                finally:
-                    self._retire(engines)
-        except Abandoned:
-            pass
+            self._conduct()
         except Exception as error:
-            self.failure = error if isinstance(error, DielError) else ClusterError(repr(error))
-            self.failure.__cause__ = None if error is self.failure else error
+            self.failure = as_diel_error(error)
         finally:
-            with self._changed:
+            self.upkeep.end_all()
+            with self.changed:
                 self.ended = True
-                for entry in self._runs.values():
+                for mirror in self.runs:
+                    self._bookings.remove(mirror.number)
                     if self.failure is None:
-                        entry.mirror.stopping("cancel")
-                    entry.mirror.end(self.failure and ClusterError(str(self.failure)))
-                self._runs.clear()
-                self._changed.notify_all()
+                        mirror.stopping("cancel")
+                    mirror.end(self.failure and ClusterError(str(self.failure)))
+                self.changed.notify_all()
             self._wake_up.close()
             self._woken.close()
 
-    def _start(self) -> Engines:
-        with self._changed:
-            self.workers = max([self.workers, *(entry.workers for entry in self._runs.values())])
-        Quota().check_room(self.workers)
-        began = time.monotonic()
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                engines = Engines(self.workers, lambda: self._stopping)
-                break
-            except EndedEarly as error:
-                if attempt == _ATTEMPTS or time.monotonic() - began > 10:
-                    raise ClusterError(str(error)) from None
-        with self._changed:
-            self.engines, self._replace = engines, False
-            self._changed.notify_all()
-        return engines
-
-    def _retire(self, engines: Engines) -> None:
-        with self._changed:
-            if self.engines is not engines:
-                return
-            self.engines = None
-            for entry in self._runs.values():
-                entry.sent, entry.submitted = 0, False
-        engines.kill()
-
-    def _conduct(self, engines: Engines) -> None:
-        """Return when these engines have to go."""
-        poller = zmq.Poller()
-        poller.register(engines.control.socket, zmq.POLLIN)
-        poller.register(self._woken.fileno(), zmq.POLLIN)
-        watch_at = 0.0
+    def _conduct(self) -> None:
+        upkeep, watch_at = self.upkeep, 0.0
         while not self._stopping:
-            if (now := time.monotonic()) >= watch_at or not self._is_busy():
+            upkeep.tend()
+            if (now := time.monotonic()) >= watch_at or not self._bookings.busy:
                 watch_at = now + _WATCH
-                if engines.dead():
-                    return self._mourn(engines)
-                if (overdue := self._keep_time(now)) and not self._has_news(engines, overdue):
-                    return self._give_up(engines, overdue, "the run did not stop in time")
-            if self._should_replace(engines):
-                return None
-            self._send_commands(engines)
-            ready = dict(poller.poll(int(1000 * _WATCH) if self._runs else 1000))
-            if self._woken.fileno() in ready:
+                self._watch(now)
+            if (engines := self.engines) and (
+                commands := self._bookings.commands(self._admit, engines.environment)
+            ):
+                engines.control.send(commands)
+            self._listen(_WATCH if self._bookings else 0.5 if upkeep.further else 1.0)
+            while self._stuck:
+                upkeep.unstick(self._stuck.pop(0))
+
+    def _listen(self, seconds: float) -> None:
+        sites: dict[Any, SiteLife] = {
+            site.engines.control.socket: site for site in self.upkeep.sites if site.engines
+        }
+        watched = [(one, zmq.POLLIN) for one in (*sites, self._woken.fileno())]
+        for ready, _ in zmq.zmq_poll(watched, int(1000 * seconds)):
+            if (site := sites.get(ready)) is None:
                 self._woken.recv(4096)
-            if stuck := self._receive(engines):
-                mirror = self._runs[stuck.run].mirror
-                cause = losses.note_stuck(mirror, stuck, engines.folder, engines.pilots)
-                return self._give_up(engines, mirror, cause)
+            elif site.engines and site.engines.control.socket is ready:
+                for event in site.engines.control.receive():
+                    self._hear(site, event)
+
+    def _hear(self, site: SiteLife, event: m.Message) -> None:
+        if isinstance(event, Upkeep.EVENTS):
+            return self.upkeep.hear(site, event)
+        if (booking := self._bookings.get(number := m.run_of(event))) is None:
+            return None
+        mirror = booking.mirror
+        if isinstance(event, m.Started):
+            if not booking.started:
+                for step in self.upkeep.switchboard.steps:
+                    mirror.apply(step._replace(run=number))
+            booking.started = True
+            booking.sites.add(event.workers[0][0])
+        elif isinstance(event, m.Stuck):
+            self._stuck.append(event)
+        elif isinstance(event, m.Unsafe):
+            self.upkeep.distrust(event, mirror)
+        elif isinstance(event, m.RunLost):
+            self.upkeep.explain(event, booking)
+        elif isinstance(event, m.Hopeless):
+            if not self._tell_of_coming_sites(mirror):
+                self._bookings.fail(booking, self.upkeep.shortage(event.reason))
+        elif isinstance(event, m.AskWelcome):
+            from diel_ipy.cluster import staging
+
+            staging.serve(mirror, self.send)
+        elif isinstance(event, m.RunOver):
+            self._bookings.remove(number)
+        return mirror.apply(event)
+
+    def _watch(self, now: float) -> None:
+        upkeep = self.upkeep
+        for site in upkeep.sites:
+            if (engines := site.engines) and (engines.dead() or site.is_expired()):
+                deadline = time.monotonic() + _LAST_WORDS
+                while self._bookings.busy or not site.is_home:
+                    if (left := deadline - time.monotonic()) < 0:
+                        break
+                    self._listen(left + 0.001)
+                if site.engines is engines:
+                    upkeep.mourn(site, engines)
+        for site, cause in upkeep.switchboard.cut_off(now):
+            upkeep.lose(site, losses.Loss(cause), renew=False)
+        self._bookings.keep_time(now)
+        for booking in self._bookings.all():
+            if booking.stopped_at is not None and self._is_overdue(booking, booking.stopped_at):
+                return upkeep.give_up(booking)
         return None
 
-    def _is_busy(self) -> bool:
-        with self._changed:
-            return any(entry.submitted for entry in self._runs.values())
+    def _is_overdue(self, booking: Booking, stopped_at: float) -> bool:
+        waited = time.monotonic() - stopped_at
+        if waited < (_ACROSS_SITES if booking.sites - {self.home.name} else _LAST_RESORT):
+            return False
+        # The run's end may be among events that this thread has been too busy to read.
+        return waited > 30 or not (self.engines and self.engines.control.socket.poll(0))
 
-    def _should_replace(self, engines: Engines) -> bool:
-        with self._changed:
-            larger = any(entry.workers > engines.workers for entry in self._runs.values())
-            return (larger or self._replace) and not self._is_busy()
-
-    def _keep_time(self, now: float) -> Mirror | None:
-        """Stop runs whose time is up, and return one that has had long enough to stop."""
-        with self._changed:
-            for number, entry in list(self._runs.items()):
-                if entry.stopped_at is not None and now > entry.stopped_at + _LAST_RESORT:
-                    return entry.mirror
-                if not entry.started:
-                    self._mind_queued(entry, now)
-                if entry.deadline is not None and now > entry.deadline:
-                    self.cancel(number, "timeout")
-        return None
-
-    def _has_news(self, engines: Engines, mirror: Mirror) -> bool:
-        """Whether the run's end may be among events that this thread has been too busy to read."""
-        stopped_at = self._runs[mirror.number].stopped_at or 0.0
-        return time.monotonic() < stopped_at + 30 and bool(engines.control.socket.poll(0))
-
-    def _mind_queued(self, entry: _Entry, now: float) -> None:
-        """Say what a run waits for. Fail one that is waited for, if that can never come."""
-        mirror = entry.mirror
-        holders = [other.mirror for other in self._runs.values() if other.started]
-        names = ", ".join(f"run {holder.number} ({holder.state})" for holder in holders)
-        if holders and not entry.told and now > entry.added_at + _PATIENCE:
-            entry.told = True
-            with mirror.changed:
-                mirror.transcript.note(f"diel: waiting for workers, which are held by {names}.")
-        # Once it has been submitted, the executive sees to this.
-        if entry.submitted or not (entry.awaited and holders and all(map(_is_starved, holders))):
-            entry.hopeful_at = now
-        elif now > entry.hopeful_at + _PATIENCE:
-            del self._runs[mirror.number]
-            mirror.end(
-                DeadlockError(
-                    f"this run needs new engines, but the present ones are held by {names}, which"
-                    " waits for a tuple.\nCancel it, or feed it."
-                )
+    def _admit(self, booking: Booking) -> bool:
+        upkeep, mirror, busy = self.upkeep, booking.mirror, self._bookings.busy
+        if self.home.state != "running" or upkeep.unsafe:
+            return False
+        plan, larger = mirror.plan, booking.workers > self.home.workers
+        if upkeep.further or not fit.is_plain(plan):
+            fits = not fit.misfit_now(plan, upkeep.sites)
+            if not fits and (lack := fit.misfit_ever(plan, upkeep.sites, booking.workers)):
+                self._bookings.fail(booking, upkeep.shortage(lack))
+                return False
+        else:
+            fits = plan.least_workers <= self.home.workers
+        if not fits and not larger and not self._tell_of_coming_sites(mirror):
+            lack = fit.misfit_now(plan, upkeep.sites)
+            self._bookings.fail(booking, upkeep.shortage(lack))
+        elif not fits and larger and busy:
+            mirror.note(
+                f"this run needs {counted(plan.least_workers, 'worker')}. The cluster will grow"
+                " once its other runs have ended."
             )
+        return fits and (busy or not larger)
 
-    def _send_commands(self, engines: Engines) -> None:
-        commands: list[m.Message] = []
-        with self._changed:
-            for entry in self._runs.values():
-                if entry.deadline is None and entry.timeout is not None:
-                    entry.deadline = time.monotonic() + entry.timeout
-                if entry.submitted or self._admit(entry, engines):
-                    commands += entry.commands[entry.sent :]
-                    if entry.started:
-                        entry.commands.clear()
-                    entry.sent = len(entry.commands)
-        if commands:
-            engines.control.send(commands)
-
-    def _admit(self, entry: _Entry, engines: Engines) -> bool:
-        if (needed := entry.mirror.plan.least_workers) > engines.workers:
-            if self._is_busy():
-                entry.mirror.note(
-                    f"this run needs {counted(needed, 'worker')}. The cluster will grow once its"
-                    " other runs have ended."
-                )
-            return False
-        if self._replace or (entry.workers > engines.workers and not self._is_busy()):
-            return False
-        submit = entry.commands[0]
-        assert isinstance(submit, m.Submit)
-        before, now = engines.environment, dict(os.environ)
-        changes = {name: now.get(name) for name, _ in before.items() ^ now.items()}
-        options = submit.job.options._replace(environment=changes)
-        entry.commands[0] = submit._replace(job=submit.job._replace(options=options))
-        entry.submitted, entry.mirror.began = True, time.time()
-        return True
-
-    def _receive(self, engines: Engines) -> m.Stuck | None:
-        stuck = None
-        for event in engines.control.receive():
-            if (entry := self._runs.get(number := m.run_of(event))) is None:
-                continue
-            if isinstance(event, m.Started):
-                entry.started = True
-            elif isinstance(event, m.Stuck):
-                stuck = event
-            elif isinstance(event, m.Unsafe):
-                self._replace = True
-                entry.mirror.note(f"{event.reason}{self._CURE}.")
-            elif isinstance(event, m.RunOver):
-                with self._changed:
-                    del self._runs[number]
-            entry.mirror.apply(event)
-        return stuck if stuck and stuck.run in self._runs else None
-
-    def _give_up(self, engines: Engines, mirror: Mirror, cause: str) -> None:
-        mirror.note(f"{cause}, so the engines are being restarted.")
-        own = WorkerLostError(f"{cause}. {losses.RESTARTED}")
-        self._lose(engines, f"in run {mirror.number}, {cause}", {mirror.number: own})
-
-    def _mourn(self, engines: Engines) -> None:
-        # Give the executive time to pass on what it knows, and the shell to record the status.
-        deadline = time.monotonic() + 0.15
-        while self._is_busy() and (left := deadline - time.monotonic()) > 0:
-            engines.control.socket.poll(int(1000 * left) + 1)
-            self._receive(engines)
-        cause, own = "MPI ended all its processes, as it does on MPI_Abort", {}
-        if exit := engines.first_exit():
-            who = f"worker {exit[0] - 1}" if exit[0] else "the executive"
-            cause = f"{who} {losses.ending(exit[1])}"
-            if exit == (0, FAULT):
-                cause += f" ({engines.last_complaint()})"
-            for mirror in self.runs:
-                if found := losses.death(mirror, engines.folder, *exit):
-                    cause, own[mirror.number] = f"in run {mirror.number}, {found[0]}", found[1]
-        self._lose(engines, cause, own)
-
-    def _lose(self, engines: Engines, cause: str, own: dict[int, WorkerLostError]) -> None:
-        """Kill the engines, and end the runs that had started on them. Queued ones live on."""
-        with self._changed:
-            for entry in self._runs.values():
-                entry.losses += entry.submitted and not any(e.started for e in self._runs.values())
-            lost = [e for e in self._runs.values() if e.started or e.stopped_at or e.losses > 1]
-            for entry in lost:
-                del self._runs[entry.mirror.number]
-                losses.salvage_output(entry.mirror, engines.folder)
-            for entry in self._runs.values():
-                entry.submitted = False  # so that a cancel from now on ends it at once
-        self._retire(engines)
-        for entry in lost:
-            bystander = WorkerLostError(f"this run lost its workers: {cause}.\n{losses.RESTARTED}")
-            entry.mirror.end(own.get(entry.mirror.number, bystander))
+    def _tell_of_coming_sites(self, mirror: Mirror) -> bool:
+        coming = [site for site in self.upkeep.further.values() if site.on_its_way]
+        for site in coming:
+            mirror.note(f"waiting for site {site.name!r}. {site.detail}".rstrip())
+        return bool(coming)

@@ -13,20 +13,24 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import psutil
 
 from diel_ipy.cluster import launcher
 from diel_ipy.cluster.conductor import Conductor
-from diel_ipy.cluster.engines import SITE, Abandoned, Engines
+from diel_ipy.cluster.losses import Remedy
 from diel_ipy.cluster.rank_guard import Guarded
 from diel_ipy.cluster.request import RunOptions, check_fit, prepare
-from diel_ipy.engine.traces import FAULT
+from diel_ipy.cluster.setup import Setup
+from diel_ipy.cluster.site_life import SiteLife
+from diel_ipy.engine import traces
+from diel_ipy.engine.serve import lead, work
+from diel_ipy.engine.traces import FAULT, HOME
 from diel_ipy.errors import WorkerLostError, WorkflowError, counted
 from diel_ipy.executive import messages as m
 from diel_ipy.records import Run
-from diel_ipy.records.mirror import Mirror
 from diel_ipy.transport.control import ControlSocket, Invitation
 from diel_ipy.workflow import Workflow
 
@@ -34,6 +38,7 @@ if TYPE_CHECKING:
     from diel_ipy.engine.site import Site
 
 
+_END_JOB = Remedy(False, "", ", so the job is being ended", "")
 _FOREIGN = " If you did, that mpiexec does not belong to the MPI library that mpi4py loads."
 
 
@@ -43,11 +48,8 @@ def serve_as_worker(rank: int) -> None:
     try:
         from mpi4py import MPI
 
-        from diel_ipy.engine.worker_loop import WorkerLoop
-
-        finalize, worker = MPI.Finalize, WorkerLoop(site)  # which disarms that call
-        site.post.Barrier()
-        worker.serve()
+        finalize = MPI.Finalize  # which a worker disarms
+        work(site)
         guarded.tell(leaving=True)
         site.post.Barrier()
         finalize()
@@ -67,7 +69,9 @@ class MpiJob:
         _abort_at_exit(1)  # whatever goes wrong here, the others must not wait for ever
         self.workers = site.size - 1
         self._ranks = _Ranks(site)
-        self._conductor = _JobConductor(self._ranks)
+        home = SiteLife(HOME, Setup(), self.workers, lambda *_: self._ranks)
+        self._conductor = Conductor(home, _END_JOB)
+        self._ranks.is_lost = lambda: self._conductor.upkeep.home_lost
 
     def allow_ctrl_c(self) -> None:
         """From now until `end`, it raises `KeyboardInterrupt`. An earlier one has been kept."""
@@ -86,15 +90,15 @@ class MpiJob:
                 * (self.workers == 0)
             ) from None
         if not self._conductor.add(request, self.workers):
-            raise WorkerLostError(self._conductor.cause)
+            raise WorkerLostError(str(self._conductor.failure))
         return Run(request.mirror, request.serialiser, self._conductor)
 
     def end(self, status: int) -> None:
         """Let the other ranks go. If they cannot be asked, the job is aborted as Python exits."""
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._guarded.tell(leaving=True)
-        conductor = self._conductor
-        in_order = not (conductor.runs or conductor.cause or (status and conductor.unsafe))
+        conductor, upkeep = self._conductor, self._conductor.upkeep
+        in_order = not (conductor.runs or upkeep.home_lost or (status and upkeep.unsafe))
         conductor.stop()
         if in_order:
             self._ranks.quit()
@@ -116,7 +120,7 @@ def _join(rank: int) -> tuple[Guarded, Site]:
     guarded = Guarded(rank)
     from diel_ipy.engine.site import Site
 
-    site = Site(SITE, None)
+    site = Site(HOME, None, {})
     guarded.tell(folder=str(site.folder), near=0 in site.neighbours)
     if site.rank != rank:  # rank 0 says why
         guarded.tell(leaving=True)
@@ -124,10 +128,13 @@ def _join(rank: int) -> tuple[Guarded, Site]:
     return guarded, site
 
 
-class _Ranks(Engines):
+class _Ranks:
     """The job's ranks, as the engines of a conductor. The executive runs on a thread."""
 
+    address = "127.0.0.1"
+
     def __init__(self, site: Site) -> None:
+        self.is_lost: Callable[[], bool] = lambda: False
         self._site, self.workers, self.environment = site, site.size - 1, dict(os.environ)
         self.folder, self.pilots = site.folder, site.pilots
         self.control, invitation = ControlSocket.listen()
@@ -138,13 +145,7 @@ class _Ranks(Engines):
 
     def _serve(self, invitation: Invitation) -> None:
         try:
-            from diel_ipy.engine.executive_loop import ExecutiveLoop
-
-            loop = ExecutiveLoop(self._site, control := ControlSocket.dial(invitation))
-            self._site.post.Barrier()
-            control.send(list(self.pilots))
-            loop.serve()
-            control.close()
+            lead(self._site, invitation)
         except BaseException:
             traceback.print_exc()
             os._exit(FAULT)
@@ -152,8 +153,28 @@ class _Ranks(Engines):
     def dead(self) -> list[int]:
         return [first[0]] if (first := self.first_exit()) else []
 
+    def first_exit(self) -> tuple[int, int] | None:
+        return traces.first_exit(self.folder)
+
+    def fate(self) -> str:
+        return ""
+
+    def last_complaint(self) -> str:
+        """The user has seen it: the job's output is theirs."""
+        return ""
+
+    def dump_stacks(self, ranks: list[int]) -> None:
+        for rank in self._site.neighbours.intersection(ranks):
+            with contextlib.suppress(OSError):
+                os.kill(self.pilots[rank].pid, traces.DUMP_SIGNAL)
+
+    def fetch_traces(self) -> None:
+        """Only those of rank 0's host can be read, and they are in `folder` already."""
+
     def kill(self) -> None:
-        """The ranks are not the conductor's to end."""
+        """Ranks that are sound are left to `quit`."""
+        if self.is_lost():
+            self.dismiss()
 
     def quit(self) -> None:
         from mpi4py import MPI
@@ -186,36 +207,3 @@ def _fall_silent() -> None:
         with contextlib.suppress(OSError):
             stream.flush()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-
-
-class _JobConductor(Conductor):
-    """It has one set of engines, and ends where a cluster's would start new ones."""
-
-    _CURE = ""
-
-    def __init__(self, ranks: _Ranks) -> None:
-        self._ranks, self.cause = ranks, ""
-        """Why the ranks were lost."""
-        super().__init__(ranks.workers)
-
-    @property
-    def unsafe(self) -> bool:
-        return self._replace
-
-    def _start(self) -> Engines:
-        if self.cause:
-            raise Abandoned
-        self.engines = self._ranks
-        return self._ranks
-
-    def _should_replace(self, engines: Engines) -> bool:
-        return False
-
-    def _give_up(self, engines: Engines, mirror: Mirror, cause: str) -> None:
-        mirror.note(f"{cause}, so the job is being ended.")
-        self._lose(engines, cause, {mirror.number: WorkerLostError(f"{cause}.")})
-
-    def _lose(self, engines: Engines, cause: str, own: dict[int, WorkerLostError]) -> None:
-        self.cause, self.failure = cause, WorkerLostError(cause)
-        super()._lose(engines, cause, own)
-        self._ranks.dismiss()

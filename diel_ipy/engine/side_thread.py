@@ -158,7 +158,7 @@ class SideThread:
         if len(self._site.neighbours) < self._site.size:  # not every sender can ring
             if monotonic() - self._heard_at < _TICK:
                 return 0.001
-            return 0.005 if self._launch or self._crews else _TICK
+            return 0.01 if self._launch or self._crews else _TICK
         if self._launch is None:
             self._dozing = self._last_key is None
             self._last_key = None

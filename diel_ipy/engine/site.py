@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import shutil
 import socket
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import psutil
 from mpi4py import MPI
 
-from diel_ipy.engine.traces import HOME, Pilot, trace
-from diel_ipy.executive.facts import Address
+from diel_ipy.engine import machine
+from diel_ipy.engine.binding import cpus_for
+from diel_ipy.engine.quota import Limits
+from diel_ipy.engine.traces import HOME, trace
+from diel_ipy.executive.facts import Address, Pilot
 from diel_ipy.transport.bell import Bell
 from diel_ipy.transport.native import WHOLE_WORLD
 from diel_ipy.transport.post import MAIN
@@ -26,11 +32,15 @@ _LAUNCHER_VARIABLE = re.compile(r"PMIX?_|IPP_|HYDRA_|HYDI_|MPIEXEC_|MPI_LOCAL|OM
 
 
 class Site:
-    """All ranks make this together. Without a `folder`, each host gets a temporary one."""
+    """All ranks make this together. Without a `folder`, each host gets a temporary one.
 
-    def __init__(self, name: str, folder: Path | None) -> None:
+    `facts` may say that it is `remote`, when it `ends_at`, whether to `bind` workers to cores, and
+    how many of the host's cores are `taken` by other sites.
+    """
+
+    def __init__(self, name: str, folder: Path | None, facts: Mapping[str, Any]) -> None:
         self.name, self.is_home = name, name == HOME
-        self.remote = False
+        self.remote = bool(facts.get("remote"))
         self.post, self.wire = WHOLE_WORLD.Dup(), WHOLE_WORLD.Dup()
         self.rank, self.size = self.post.rank, self.post.size
         self.addresses: list[Address] = [(name, rank - 1) for rank in range(self.size)]
@@ -41,12 +51,35 @@ class Site:
         self._owns_folder = folder is None and host.rank == 0
         made = Path(tempfile.mkdtemp(prefix="diel-")) if self._owns_folder else None
         self.folder: Path = folder or host.bcast(made)
-        self.neighbours: set[int] = set(host.allgather(self.rank))
+        allowed: dict[int, set[int]] = dict(host.allgather((self.rank, _affinity())))
+        self.neighbours = set(allowed)
         """The ranks on this host, whose bells can be rung."""
         host.Free()
-        self.pilots: list[Pilot] = self.post.allgather(Pilot(socket.gethostname(), os.getpid()))
+        self.pilots = self._report(allowed, facts)
+        """Each rank's. Only rank 0 has their details."""
         _unlink_shared_memory()
         _forget_launcher()
+
+    @property
+    def workers(self) -> dict[Address, Pilot]:
+        return dict(zip(self.addresses[1:], self.pilots[1:], strict=True))
+
+    def _report(self, allowed: dict[int, set[int]], facts: Mapping[str, Any]) -> list[Pilot]:
+        limits, everywhere = Limits(), sorted(set().union(*allowed.values()))
+        # Where they differ, the launcher has bound the ranks already.
+        unbound = len(allowed[self.rank]) == len(everywhere)
+        cores, memory = limits.cores() if unbound else len(everywhere), limits.memory()
+        if facts.get("bind") and self.rank and unbound and hasattr(os, "sched_setaffinity"):
+            workers, taken = sorted(self.neighbours - {0}), facts.get("taken", 0)
+            sockets = machine.hardware(Path("/"), everywhere)["sockets"]
+            if shares := cpus_for(taken + len(workers), sockets, set(everywhere), cores):
+                os.sched_setaffinity(0, shares[taken + workers.index(self.rank)])
+        details, ends_at = machine.describe(), facts.get("ends_at") or math.inf
+        own = Pilot(socket.gethostname(), os.getpid(), cores, memory, details["library"], ends_at)
+        pilots: list[Pilot] = self.post.allgather(own)
+        for rank, given in enumerate(self.post.gather(details) or ()):
+            pilots[rank] = pilots[rank]._replace(details=given)
+        return pilots
 
     @staticmethod
     def rank_of(worker: Address) -> int:
@@ -68,6 +101,11 @@ class Site:
     def leave(self) -> None:
         if self._owns_folder:
             shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _affinity() -> set[int]:
+    known = hasattr(os, "sched_getaffinity")
+    return os.sched_getaffinity(0) if known else set(range(os.cpu_count() or 1))
 
 
 def _unlink_shared_memory() -> None:

@@ -7,7 +7,6 @@ import signal
 import struct
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 from diel_ipy.executive.facts import Place
 
@@ -24,11 +23,13 @@ DUMP_SIGNAL = signal.SIGUSR2
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
-class Pilot(NamedTuple):
-    """What a rank reports of itself when it starts."""
-
-    host: str
-    pid: int
+def first_exit(folder: Path) -> tuple[int, int] | None:
+    """Return the first rank to have ended by itself, and its status as a shell gives it."""
+    exits = [path for path in folder.glob("rank-*.exit") if path.stat().st_size]
+    if not exits:
+        return None
+    first = min(exits, key=lambda path: path.stat().st_mtime_ns)
+    return int(first.stem.removeprefix("rank-") or 0), int(first.read_text())
 
 
 def trace(folder: Path, rank: int, kind: str) -> Path:

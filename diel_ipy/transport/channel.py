@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, Protocol
 
 from mpi4py.MPI import BYTE, Status
 
 from diel_ipy.executive.facts import WIRE, Binding, Need, Wait
+from diel_ipy.transport.buffers import size_of
 from diel_ipy.transport.ledger import Ledger
+from diel_ipy.transport.native import NativeRequest
+from diel_ipy.transport.polling import GLANCES, SPIN, wait_for
 from diel_ipy.transport.post import empty_buffer
 from diel_ipy.transport.wire import Parcel, Wire
 
@@ -18,6 +22,8 @@ MAX_BACKLOG = 2**30
 _RECEIPT_EVERY = 16 * 2**20
 """MPI buffers small messages without limit, so a send is made synchronous this often."""
 _ENVELOPE = 256
+_SWAPPING = Wait("a swap", certain=False)
+_all_done = NativeRequest.Testall
 
 
 class Arrival:
@@ -96,6 +102,50 @@ class DirectChannel:
         queue.append(wire.carry(Parcel(request, weight, self._concurrent)))
         return queue[-1]
 
+    def swap(self, values: Any, into: Any) -> tuple[bool, Parcel | None] | None:
+        """Send, and receive if the peer is prompt, by the shortest path. Its message must fit.
+
+        Return whether it came, and what `send` would; or None, having done nothing.
+        """
+        wire, size = self._wire, values.nbytes
+        unconfirmed = self._unconfirmed + size + _ENVELOPE
+        unusual = self._far or self._expected or self._ledger.cancelled or wire.backlog
+        if unusual or unconfirmed >= _RECEIPT_EVERY or self._binding().epoch != self._epoch:
+            return None
+        comm, out, back = wire.comm, self._out, self._in
+        sending = comm.Isend((values, BYTE), out[0], out[1])
+        both = [comm.Irecv((into, BYTE), back[0], back[1]), sending]
+        self._unconfirmed = unconfirmed
+        wire.sent[out] += 1
+        came, parcel = True, None
+        for _ in GLANCES:
+            if _all_done(both):
+                break
+        else:
+            came, parcel = self._settle_swap(both)
+        if came:
+            wire.received[back] += 1
+            heard = self._heard
+            heard[0] += 1
+            heard[1] += size
+        return came, parcel
+
+    def _settle_swap(self, both: list[Any]) -> tuple[bool, Parcel | None]:
+        """A posted receive is in no count, so it is taken back before any wait that is reported."""
+        end, status = perf_counter() + SPIN / 2, self._status
+        self._ledger.until(
+            lambda: _all_done(both) or perf_counter() > end, lambda: _SWAPPING, cancellable=False
+        )
+        receiving, sending = both
+        if not (came := receiving.Test()):
+            receiving.Cancel()
+            wait_for(lambda: receiving.Test(status))
+            came = not status.Is_cancelled()
+        if sending.Test():
+            return came, None
+        self._wire.outgoing[self._out].append(parcel := self._wire.carry(Parcel(sending)))
+        return came, parcel
+
     def wait_delivered(self, parcel: Parcel, call: str) -> None:
         def describe() -> Wait:
             need = Need("send", WIRE, (self._address,), self._out[1])
@@ -118,7 +168,7 @@ class DirectChannel:
             probe, (source, tag) = wire.comm.Improbe, self._in
             if not (found := probe(source, tag, status) or probe(source, tag, status)):
                 return False
-            first, size = self._expected.popleft(), status.Get_count()
+            first, size = self._expected.popleft(), size_of(status)
             wire.received[self._in] += 1
             self._heard[0] += 1
             self._heard[1] += size

@@ -17,12 +17,12 @@ from typing import Any
 from mpi4py import MPI
 
 from diel_ipy.executive.messages import KINDS, Message
+from diel_ipy.transport.buffers import start_bytes
 from diel_ipy.transport.native import NativeRequest
 from diel_ipy.transport.polling import EAGER
 
 MAIN, SIDE = 0, 2
 """The tags for a process's two threads. The parts of a large message use the next tag."""
-JOIN = 4
 
 _CODES = {kind: code for code, kind in enumerate(KINDS)}
 _PARTS = -1
@@ -51,7 +51,7 @@ def post(
     if sizes is not None:
         sizes += map(len, parts)
     announcement = send(pickle.dumps((_PARTS, *map(len, parts))), rank, lane)
-    return [announcement, *(comm.Isend([part, MPI.BYTE], rank, lane + 1) for part in parts)]
+    return [announcement, *(start_bytes(comm.Isend, part, rank, lane + 1) for part in parts)]
 
 
 def empty_buffer(size: int) -> Any:
@@ -73,7 +73,7 @@ class Sending:
         self, outbox: Outbox, target: tuple[int, int], requests: list[Any], size: int
     ) -> None:
         self.outbox, self.target, self.requests, self.size = outbox, target, requests, size
-        self.gone = False
+        self.gone = not requests
 
     def test(self) -> bool:
         """Let MPI work on it, and return whether it is gone."""
@@ -90,6 +90,7 @@ class Outbox:
     ) -> None:
         self._comm, self._lock, self._ring = comm, lock, ring
         self.leaving: dict[tuple[int, int], deque[Sending]] = {}
+        self._gone = Sending(self, (0, 0), [], 0)
         self.backlog = 0
         self.due = 0.0
         """When all should have left, if the receivers are taking it."""
@@ -98,9 +99,10 @@ class Outbox:
         sizes: list[int] = []
         with self._lock:
             requests = post(self._comm, rank, lane, message, sizes=sizes)
-            sending = Sending(self, (rank, lane), requests, sum(sizes) or EAGER)
-            sending.gone = NativeRequest.Testall(requests)
-            if not sending.gone:
+            if NativeRequest.Testall(requests):
+                sending = self._gone
+            else:
+                sending = Sending(self, (rank, lane), requests, sum(sizes) or EAGER)
                 self.leaving.setdefault(sending.target, deque()).append(sending)
                 self.backlog += sending.size
                 self.due = monotonic() + 0.002 + self.backlog / _SLOWEST
@@ -141,7 +143,8 @@ class Inbox:
             parts, requests = [data], []
             if code == _PARTS:
                 parts = [empty_buffer(size) for size in fields]
-                requests = [self._comm.Irecv(part, source, self._lane + 1) for part in parts]
+                receive, tag = self._comm.Irecv, self._lane + 1
+                requests = [start_bytes(receive, part, source, tag) for part in parts]
             # A sender's place in the dict is its turn, so what was announced first is served first.
             self.arriving.setdefault(source, deque()).append((requests, parts))
         for source, queue in self.arriving.items():

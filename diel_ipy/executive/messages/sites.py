@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from diel_ipy.executive.facts import Address, Place
+from diel_ipy.executive.facts import Address
 from diel_ipy.executive.messages.routes import Message, for_side_thread
 from diel_ipy.serialise.packed import Blob
 
@@ -23,16 +23,6 @@ class Confirm(NamedTuple):
 
     ticket: int
     message: Message
-
-
-class Died(NamedTuple):
-    """What a rank has left on a host that the kernel cannot see. Passed on to the kernel."""
-
-    rank: int
-    status: int | None
-    """As a shell gives it, if that is known."""
-    stack: tuple[Place, ...]
-    unsent: dict[str, str]
 
 
 # From a worker to a worker of another site.
@@ -101,6 +91,7 @@ class Part(NamedTuple):
 
 class Listening(NamedTuple):
     peer: str
+    ids: tuple[int, int]
     invitation: Any
 
 
@@ -108,12 +99,14 @@ class Joined(NamedTuple):
     """The executive has the site's pilots."""
 
     site: str
+    ids: tuple[int, int]
 
 
 class Broken(NamedTuple):
     """The link to `peer` cannot be opened, or may have lost messages."""
 
     peer: str
+    ids: tuple[int, int]
     cause: str
 
 
