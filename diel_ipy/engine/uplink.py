@@ -32,6 +32,8 @@ class Uplink:
         """What `send_to` has left under way, which the side thread sees off."""
         self._commands: deque[Message] = deque()
         self._replies: dict[int, Reply] = {}
+        self.prelude: Callable[[], None] | None = None
+        """Called before each message, while the executive has yet to hear of earlier launches."""
         self.new_ticket: Callable[[], int] = count().__next__
 
     @property
@@ -41,6 +43,8 @@ class Uplink:
 
     def send(self, message: Message, sync: bool = False) -> None:
         """Return when `message` has left; with `sync`, when the executive has it."""
+        if prelude := self.prelude:
+            prelude()
         if sync and not self._site.is_home:
             return self._send_confirmed(message)
         with self._sending:
