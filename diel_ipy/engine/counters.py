@@ -1,4 +1,4 @@
-"""A rank's side of agreeing on a coming step; `executive.steering` has the other.
+"""A rank's side of agreeing on a coming step; `executive.agreements` has the other.
 
 The main thread counts, and looks up only when a count is `due`. The side thread promises and notes
 decisions, holding `lock`.
@@ -12,9 +12,11 @@ from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
 
+from diel_ipy.executive.agreements import STEPS
 from diel_ipy.executive.facts import Activity, Dials, Progress, Wait
+from diel_ipy.executive.frames import Shot
 from diel_ipy.executive.messages import Decide, Holding, Launch, Message, Propose
-from diel_ipy.executive.steering import LIMIT, PAUSE, STEPS
+from diel_ipy.executive.steering import LIMIT, PAUSE
 from diel_ipy.transport.ledger import Ledger
 
 NEVER = sys.maxsize
@@ -184,6 +186,7 @@ class Counters:
         with self._lock:
             due = [d for d in counter.decisions if d.at is not None and d.at <= up_to]
             counter.decisions = [d for d in counter.decisions if d not in due]
+            counter.decisions += filter(None, map(_sequel, due))
             for decision in due:
                 self.paused |= decision.action == ("pause",)
                 self.to_adapt |= decision.action == ("adapt",)
@@ -217,3 +220,11 @@ class Counters:
             self._announced = releases
             self._send(Holding(self._key, releases))
         return go
+
+
+def _sequel(decision: Decide) -> Decide | None:
+    """Return the next frame of a series."""
+    shot = decision.action
+    if not isinstance(shot, Shot) or shot.frames == 1 or decision.at is None:
+        return None
+    return decision._replace(at=decision.at + shot.every, action=shot._replace(frames=shot.frames - 1))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from diel_ipy.engine.counters import Counter
 from diel_ipy.executive.facts import Block, Edge
 from diel_ipy.executive.messages import Captured, Decide, Offered
-from diel_ipy.executive.steering import field_counter
+from diel_ipy.executive.agreements import field_counter
 
 if TYPE_CHECKING:
     from diel_ipy.engine.seat import Seat
@@ -138,11 +138,11 @@ class Field:
         self._note_at = count + self._spacing
 
     def _capture(self, decision: Decide, missed: bool) -> None:
-        _, _, pixels, extent = decision.action
+        pixels, extent, _, frames = decision.action
         rough = pixels is not None and not self._seat.counters.paused
         missed |= self._counter.count == self._outdated
         block = None if missed else self.block(pixels, extent, rough)
-        self._seat.uplink.send(Captured(self._seat.key, decision.ticket, block))
+        self._seat.uplink.send(Captured(self._seat.key, self._name, decision.ticket, frames, block))
 
 
 def _levels(values: Any) -> tuple[Any, tuple[float, float] | None]:

@@ -54,7 +54,7 @@ class Executive:
         self._pool.now = now
         self._see_to_sites()
         for run in self.runs.values():
-            run.steering.tick()
+            run.steering.tick(now)
             run.glances.sample(now)
             if not self._stuck and (late := run.overdue(now)):
                 self._give_up_on(run, late)
@@ -142,7 +142,7 @@ class Executive:
             case m.Put():
                 run.put(None, event, now)
             case m.WantFrame():
-                run.steering.want(event.field, event.pixels)
+                run.steering.frames.want(event, now)
             case m.WantTuples():
                 self._out.append((None, m.Tuples(run.number, run.space.contents())))
             case m.Await():
@@ -200,14 +200,14 @@ class Executive:
             case m.Declared():
                 run.steering.declared(event)
             case m.Captured():
-                run.steering.captured(worker, event)
+                run.steering.frames.captured(event, now)
             case m.Arrive() | m.Offered() | m.Report():
-                self._about_ring(run, worker, event)
+                self._about_ring(run, worker, event, now)
             case _ if type(event) in m.FOR_KERNEL:
                 self._out.append((None, event))
 
     def _about_ring(
-        self, run: RunState, worker: Address, event: m.Arrive | m.Offered | m.Report
+        self, run: RunState, worker: Address, event: m.Arrive | m.Offered | m.Report, now: float
     ) -> None:
         member = run.member_on.get(worker)
         if member is None or (ring := member.ring).key != event.key or worker in ring.finished:
@@ -225,7 +225,7 @@ class Executive:
             if ring.stretch and progress and worker == ring.workers[0]:
                 ring.stretch.measure(len(ring.workers), progress)
         else:
-            run.steering.offered(ring, event)
+            run.steering.frames.offered(ring, event, now)
 
     def _advance(self, now: float, relent: bool = False) -> bool:
         """Start what can start, and wind up the runs that are over. Return if any started."""

@@ -16,7 +16,6 @@ from diel_ipy.executive.members import Member
 from diel_ipy.executive.run_state import RunState
 from diel_ipy.executive.scheduler import Scheduler
 from diel_ipy.executive.speedups import model_of
-from diel_ipy.executive.steering import STEPS
 from diel_ipy.executive.stretch import Stretch
 
 
@@ -39,7 +38,7 @@ class ResourceManager:
             elif size != len(ring.workers):
                 if not stretch.asked:
                     stretch.asked = True
-                    run.steering.agree(ring, STEPS, ("adapt",))
+                    run.steering.ask_to_adapt(ring)
             elif verdict.size != size and member.module in run.pinned:
                 self.postponed(member, f"too few workers are free for {verdict.size} ranks", now)
             elif verdict.size == size and verdict.reason and member.module not in run.pinned:

@@ -134,7 +134,10 @@ class Promise(NamedTuple):
 
 class Captured(NamedTuple):
     key: LaunchKey
+    field: str
     ticket: int
+    frame: int
+    """How many of its series are to follow."""
     block: Block | None
     """None if the rank missed the agreed count."""
 
