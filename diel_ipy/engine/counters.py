@@ -227,4 +227,6 @@ def _sequel(decision: Decide) -> Decide | None:
     shot = decision.action
     if not isinstance(shot, Shot) or shot.frames == 1 or decision.at is None:
         return None
-    return decision._replace(at=decision.at + shot.every, action=shot._replace(frames=shot.frames - 1))
+    return decision._replace(
+        at=decision.at + shot.every, action=shot._replace(frames=shot.frames - 1)
+    )

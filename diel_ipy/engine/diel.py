@@ -124,8 +124,13 @@ class Diel(Steps, ArrayCalls, Datasets):
                     else f"there is no boundary {name!r}.{nearest(name, own) or hint}"
                 )
             planned = self._seat.plan.boundaries[name]
-            kind = Chain if planned.declared.chain else Boundary
-            self._boundaries[name] = kind(self._seat, planned)
+            if self._resizer and not planned.declared.chain:
+                from diel_ipy.engine.arrays.boundary import ElasticBoundary
+
+                self._boundaries[name] = ElasticBoundary(self._seat, planned, self.is_dynamic)
+            else:
+                kind = Chain if planned.declared.chain else Boundary
+                self._boundaries[name] = kind(self._seat, planned)
             if len(self._boundaries) == 1:
                 from diel_ipy.engine.samples import Samples
 
@@ -161,11 +166,14 @@ class Diel(Steps, ArrayCalls, Datasets):
             self._fields[name] = Field(seat, name, self._boundaries)
         for name, field in self._fields.items():
             field.go_on_from(shown.get(name, 0))
-        planned = seat.plan.boundaries
-        shared = [self.boundary(n) for n in self._boundary_names() if not planned[n].declared.chain]
-        for held in (*shared, *carried):
+        for held in (*self._vectors(), *carried):
             if not isinstance(held, dict):
                 held._resize(comm, hints.old_size, hints.new_size)
+
+    def _vectors(self) -> list[Any]:
+        """Return the boundaries that are not chains, whose values are divided among the ranks."""
+        planned = self._seat.plan.boundaries
+        return [self.boundary(n) for n in self._boundary_names() if not planned[n].declared.chain]
 
     def _resized(self, carried: list[Any]) -> None:
         self.size, moved = self._seat.size, set(map(id, carried))

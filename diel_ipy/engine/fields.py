@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from diel_ipy.engine.counters import Counter
+from diel_ipy.executive.agreements import field_counter
 from diel_ipy.executive.facts import Block, Edge
 from diel_ipy.executive.messages import Captured, Decide, Offered
-from diel_ipy.executive.agreements import field_counter
 
 if TYPE_CHECKING:
     from diel_ipy.engine.seat import Seat

@@ -159,6 +159,8 @@ class Launch:
                 if diel._resizer:
                     diel._resizer.check_finished()
                     value = None if diel._resizer.retired else value
+                    for boundary in () if diel._resizer.retired else diel._vectors():
+                        boundary._hand_over()  # to the next launch, which may have another size
                 self.threads.join(self.ledger)
                 _show_figures()
                 self._frames, entry.frames = entry.frames, []

@@ -22,7 +22,6 @@ class Steps:
     _seat: Seat
     _resizer: Resizer | None = None
     _advised = -1
-    _checkpointed = False
 
     def steps(self, n: int | None = None, carry: Iterable[Any] = ()) -> Iterator[int]:
         """Count from 0, to `n` or for ever. Between two steps the run can be paused.
@@ -147,7 +146,7 @@ class Steps:
                 yield step
                 step += 1
             if checkpoints:
-                checkpoints.save(step)
+                checkpoints.save(max(n or 0, 0))
         finally:
             if resizer:
                 resizer.loops, resizer.left = resizer.loops + 1, None
@@ -157,9 +156,6 @@ class Steps:
             return None
         from diel_ipy.engine.checkpoints import Checkpoints
 
-        if self._checkpointed:
-            raise RuntimeError("a checkpoint holds one loop, but a second one carries something")
-        self._checkpointed = True
         return Checkpoints(self, self._seat, carried)
 
 

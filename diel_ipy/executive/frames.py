@@ -207,4 +207,6 @@ class Frames:
             self._out.append((None, m.Frame(key, name, tuple(blocks), final=False)))
             shown.wanted = None if meant else shown.wanted
             if shooting.standing and (order := shown.standing):
-                shown.standing = order._replace(frames=order.frames - 1) if order.frames > 1 else None
+                shown.standing = (
+                    order._replace(frames=order.frames - 1) if order.frames > 1 else None
+                )
