@@ -1,6 +1,6 @@
 """The live heat map's frames a second in Chromium, and what it costs the solver.
 
-    python benchmarks/live_view.py [--seconds 5] [--repeats 3]
+    python benchmarks/live_view.py [--seconds 5] [--repeats 3] [--json]
 
 The solver relaxes 512 x 512 points in a real JupyterLab: unseen, under the panel, and under a
 matplotlib figure that is redrawn as fast as it can be. It needs chromium, and the `test` extra.
@@ -22,7 +22,10 @@ from pathlib import Path
 from statistics import median
 
 import websocket
-from jupyter_server.services.kernels.connection.base import deserialize_binary_message
+from jupyter_server.services.kernels.connection.base import (
+    deserialize_msg_from_ws_v1,
+    serialize_msg_to_ws_v1,
+)
 
 import diel_ipy
 
@@ -93,14 +96,16 @@ PAINT = """(cell, [source, rate, seconds]) => {
     picture.className = "diel diel-picture";
     picture.append(stage.canvas, stage.svg);
     cell.append(picture);
-    const frames = [0, 1].map((k) => Uint8Array.from({ length: 336 ** 2 }, (_, n) => n % 336 + k));
-    let step = 0;
+    const frames = [0, 1].map((k) => Uint8Array.from({ length: 256 ** 2 }, (_, n) => n % 256 + k));
+    let step = 0, line;
     const paint = () => {
-        const curve = Array.from({ length: 400 }, (_, n) => n % 2 ? n / 2 + step % 9 : 520 + n);
+        if (step % 9 == 0) {
+            const point = (_, n) => n % 2 ? n / 2 + step % 7 : 520 + n;
+            line = ["line", Array.from({ length: 260 }, point), "blue", 2.5];
+        }
         const title = ["text", [16, 20], `step ${step++}`, "ink", 22, "start", "plain"];
-        const marks = [title, ["line", curve, "blue", 2.5]];
-        const images = [[44, 44, 336, 336, 336, 336]];
-        stage.show({ height: 392, marks, images }, [frames[step % 2]]);
+        const images = [[44, 44, 336, 336, 256, 256, frames[step % 2], [0, 252]]];
+        stage.show({ height: 392, marks: [title, line], images });
     };
     const timer = setInterval(paint, 1000 / rate);
     setTimeout(() => clearInterval(timer), 1000 * seconds);
@@ -110,6 +115,7 @@ CHANNELS = """() => {
     return `${serverSettings.wsUrl}api/kernels/${id}/channels?token=${serverSettings.token}`;
 }"""
 WIDGET = "application/vnd.jupyter.widget-view+json"
+PROTOCOL, AHEAD = "v1.kernel.websocket.jupyter.org", 6
 VIEWS = ("none", "panel", "page alone", "matplotlib")
 
 
@@ -135,39 +141,37 @@ def trial(notebook, view, seconds, rate):
 
 
 def without_a_browser(address, code):
-    """Run `code` in a kernel, answering each picture. Return their count, and its output."""
-    socket, pictures, printed = (
-        websocket.create_connection(address, skip_utf8_validation=True),
-        0,
-        "",
-    )
+    """Run `code` in a kernel, and answer as panel.js does. Return the frames, and the output."""
+    socket = websocket.create_connection(address, subprotocols=[PROTOCOL])
+    pictures, printed, told = 0, "", -AHEAD
 
     def send(kind, content):
         header = {"msg_id": uuid.uuid4().hex, "msg_type": kind, "session": "bare", "version": "5.3"}
-        rest = {"channel": "shell", "parent_header": {}, "metadata": {}}
-        socket.send(json.dumps({"header": header, "content": content, **rest}))
+        parts = [json.dumps(part).encode() for part in (header, {}, {}, content)]
+        socket.send_binary(serialize_msg_to_ws_v1(parts, "shell"))
         return header["msg_id"]
 
-    def tell(comm, kind):
-        data = {"method": "custom", "content": {"kind": kind, "zoom": 1}}
+    def tell(comm, **words):
+        data = {"method": "custom", "content": {**words, "zoom": 1}}
         send("comm_msg", {"comm_id": comm, "data": data})
 
     request = send("execute_request", {"code": code, "silent": False, "allow_stdin": True})
     while True:
-        data = socket.recv()
-        message = json.loads(data) if isinstance(data, str) else deserialize_binary_message(data)
-        kind, content = message["header"]["msg_type"], message["content"]
+        header, parent, _, content = map(
+            json.loads, deserialize_msg_from_ws_v1(socket.recv())[1][:4]
+        )
+        kind = header["msg_type"]
         if kind == "display_data" and (view := content["data"].get(WIDGET)):
-            tell(view["model_id"], "hello")
+            tell(view["model_id"], kind="hello")
         elif kind == "comm_msg" and content["data"].get("method") == "custom":
-            pictures += "measuring" in printed
-            tell(content["comm_id"], "drawn")
+            sent = content["data"]["content"]
+            pictures += ("measuring" in printed) * len(sent["pictures"])
+            if sent["serial"] >= told + AHEAD - 2:
+                told = sent["serial"]
+                tell(content["comm_id"], kind="drawn", serial=told, ahead=AHEAD)
         elif kind == "stream":
             printed += content["text"]
-        elif (
-            content.get("execution_state") == "idle"
-            and message["parent_header"].get("msg_id") == request
-        ):
+        elif content.get("execution_state") == "idle" and parent.get("msg_id") == request:
             socket.close()
             return pictures, printed
 
@@ -192,6 +196,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--workers", type=int, default=min(cores(), 4))
+    parser.add_argument("--json", action="store_true", help="end with each repeat's figures")
     given = parser.parse_args()
     chromium = shutil.which("chromium") or sys.exit("chromium is not installed.")
     with (
@@ -215,6 +220,11 @@ def main():
     print(f"the panel less the page alone: {costs['panel'] - costs['page alone']:.0%}")
     spread = f"{min(losses):.0%} to {max(losses):.0%}"
     print(f"with no browser, at {rate:.1f} frames/s: {median(losses):.0%} ({spread})")
+    if given.json:
+        panel, figure = ([one[VIEWS.index(view)][0] for one in rounds] for view in VIEWS[1::2])
+        bound = [(alone[1] - seen[1]) / unseen[1] for unseen, seen, alone, _ in rounds]
+        rates = {"frames": panel, "matplotlib_frames": figure}
+        print(json.dumps({**rates, "cost": losses, "cost_upper_bound": bound}))
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ class _Recorder:
             return result
         finally:
             self._inside.discard(thread)
-            when = (start, time.time(), line[0] if line else None, seat.epoch)
+            when: Any = (start, time.time(), line[0] if line else None, seat.epoch)
             who = (seat.key, seat.rank, seat.size, "allreduce" if name == "combine" else name)
             for role, peer, tag, before, after in parts:
                 if role == "receive" and returned and status is not None:

@@ -1,7 +1,9 @@
 """The magics that watch and steer the current run."""
 
+from typing import Any
+
 from diel_ipy.arguments import Commands
-from diel_ipy.errors import WorkflowError, nearest
+from diel_ipy.errors import DielError, WorkflowError, nearest
 from diel_ipy.magics.notebook import Call
 from diel_ipy.views import NAMES
 
@@ -27,7 +29,17 @@ def watch(call: Call) -> None:
             f"there is no view {name!r}. The views are {', '.join(NAMES)}.{nearest(name, NAMES)}"
         )
     for chosen in [[name] for name in names] or [[]]:
-        stand.watch(call.notebook.run, chosen)
+        if chosen == ["machine"]:
+            stand.watch_machine(_run_if_any(call), call.notebook.cluster.pilots)
+        else:
+            stand.watch(call.notebook.run, chosen)
+
+
+def _run_if_any(call: Call) -> Any:
+    try:
+        return call.notebook.run
+    except DielError:
+        return None
 
 
 def pause(call: Call) -> None:

@@ -28,6 +28,8 @@ class Part(NamedTuple):
     edges: tuple[Edge, ...] = ()
     limits: tuple[float, float] | None = None
     """If set, `values` are bytes: 256 levels between these."""
+    owners: Any = None
+    """If the ranks hold scattered elements, this is the whole field, and these own its `values`."""
 
     def meaning(self, values: Any) -> Any:
         """Return the numbers that some of the part's `values` stand for."""
@@ -38,6 +40,20 @@ class Part(NamedTuple):
 
     def decoded(self) -> Part:
         return self._replace(values=self.meaning(self.values), limits=None)
+
+
+def _woven(parts: list[Part]) -> Part:
+    """Join parts whose `values` each come with their places in the whole."""
+    import numpy as np
+
+    first: Any = parts[0]
+    shape = [-(-n // stride) for n, stride in zip(first.shape, first.strides, strict=True)]
+    whole = np.zeros(shape, first.values[0].dtype)
+    owners = np.zeros(shape, np.min_scalar_type(parts[-1].rank))
+    for part in parts:
+        values, places = part.values
+        whole[np.ix_(*places)], owners[np.ix_(*places)] = values, part.rank
+    return parts[0]._replace(values=whole, owners=owners)
 
 
 class FieldFrame:
@@ -73,7 +89,18 @@ class FieldFrame:
         if len({len(part.shape) for part in parts}) > 1:
             shapes = ", ".join(str(part.shape) for part in parts)
             raise DielError(f"the blocks of field {self.name!r} do not fit together: {shapes}")
-        return parts
+        return [_woven(parts)] if isinstance(parts[0].values, tuple) else parts
+
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        """Equal for two frames that differ in nothing but their values."""
+        blocks = [(b.rank, b.shape, b.at, b.strides, b.limits is None) for b in self._blocks]
+        return self.key, self.name, list(self.numbers), blocks
+
+    def levels(self) -> list[tuple[int, Any, tuple[float, float]]]:
+        """Return the rank, bytes and limits of each block that came as bytes."""
+        unpack = Serialiser().unpack
+        return [(b.rank, unpack(b.values), b.limits) for b in self._blocks if b.limits]
 
     @property
     def shape(self) -> tuple[int, ...]:

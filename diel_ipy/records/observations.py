@@ -12,7 +12,7 @@ from diel_ipy.records.launches import module_of
 from diel_ipy.workflow.plan import Plan
 
 FRAMES, FRAME_BYTES, SPANS, SIZES = 240, 48 * 2**20, 20_000, 600
-CALLS, HANDSHAKES = 4000, 400
+CALLS, HANDSHAKES, TRANSFERS = 4000, 400, 32
 REELS = 6
 """How many fields are kept for replay."""
 
@@ -74,6 +74,8 @@ class Observations:
         """How many tuples there were, and when."""
         self.calls: list[m.Called] = []
         self.handshakes: list[m.Handshake] = []
+        self.transfers: list[m.ArrayMoved] = []
+        """The latest that differ in more than which launch made them."""
         self.samples: dict[tuple[str, int], m.Sampled] = {}
         """The latest of each module and rank."""
 
@@ -83,6 +85,13 @@ class Observations:
             self.calls.append(event)
         elif isinstance(event, m.Handshake) and len(self.handshakes) < HANDSHAKES:
             self.handshakes += [event] * (event not in self.handshakes)
+        elif isinstance(event, m.Resized):
+            module = module_of(self._plan, event.key)
+            for rank, activity in enumerate(event.retired, len(event.workers)):
+                self._spend(event.key, module, rank, activity)
+        elif isinstance(event, m.ArrayMoved):
+            if all(event[1:] != known[1:] for known in self.transfers):
+                self.transfers = [*self.transfers[1 - TRANSFERS :], event]
         elif isinstance(event, m.Sampled):
             module = module_of(self._plan, event.key)
             self.samples[module, event.rank] = event
@@ -93,7 +102,7 @@ class Observations:
     def saved(self) -> dict[str, Any]:
         """Return what `hear` has kept, as plain data."""
         kept: dict[str, list[Any]] = {"calls": self.calls, "handshakes": self.handshakes}
-        kept["samples"] = list(self.samples.values())
+        kept |= {"transfers": self.transfers, "samples": list(self.samples.values())}
         return {name: [_plain(event) for event in events] for name, events in kept.items()}
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -102,6 +111,9 @@ class Observations:
             self.hear(m.Called(**{**row, "key": LaunchKey(**row["key"]), "line": line}))
         for row in saved.get("handshakes", ()):
             self.hear(m.Handshake(**row))
+        for row in saved.get("transfers", ()):
+            sides = {side: m.Ownership(**row[side]) for side in ("source", "target")}
+            self.hear(m.ArrayMoved(**{**row, "key": LaunchKey(**row["key"]), **sides}))
         for row in saved.get("samples", ()):
             edges = tuple(Edge(**edge) for edge in row["edges"])
             self.hear(m.Sampled(**{**row, "key": LaunchKey(**row["key"]), "edges": edges}))
@@ -120,13 +132,17 @@ class Observations:
         (self.failed if event.results is None else self.done)[key.group] += 1
         self.latest[key.group] = key
         for rank, activity in enumerate(event.activities):
-            self.activities.pop((key, rank), None)
-            if activity:
-                spent = self.spent[module, rank]
-                spent[0] += activity.seconds
-                spent[1] += activity.waited
-                if activity.spans:
-                    self.spans += [Span((key, rank), *span) for span in activity.spans]
+            self._spend(key, module, rank, activity)
+
+    def _spend(self, key: LaunchKey, module: str, rank: int, activity: Activity | None) -> None:
+        """A rank has left its launch."""
+        self.activities.pop((key, rank), None)
+        if activity:
+            spent = self.spent[module, rank]
+            spent[0] += activity.seconds
+            spent[1] += activity.waited
+            if activity.spans:
+                self.spans += [Span((key, rank), *span) for span in activity.spans]
 
     def glanced(self, glance: Glance) -> None:
         self.glance = glance

@@ -10,7 +10,9 @@ from typing import Any
 from diel_ipy.errors import DielError, nearest
 from diel_ipy.records import Run
 from diel_ipy.views import NAMES, steering, stills, wording
+from diel_ipy.views.arrays import ArraysView
 from diel_ipy.views.field import FieldView
+from diel_ipy.views.machine import MachineView
 from diel_ipy.views.rings import RingsView
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH
 from diel_ipy.views.traffic import TrafficView
@@ -28,8 +30,8 @@ class Board:
             if name not in NAMES:
                 raise DielError(f"there is no view {name!r}.{nearest(name, NAMES)}")
         self.run, self._names = run, names
-        self.field = FieldView(run)
-        others = (RingsView(run), TuplesView(run), TrafficView(run))
+        self.field, self.traffic, self.arrays = FieldView(run), TrafficView(run), ArraysView(run)
+        others = (RingsView(run), TuplesView(run), self.traffic, self.arrays, MachineView(run))
         self._views: dict[str, View] = {view.name: view for view in (self.field, *others)}
         self._chosen: View | None = None
         self._teaching = False
@@ -44,7 +46,9 @@ class Board:
         """The one that the user chose, or else the one that says most."""
         if self._chosen or self._names:
             return self._chosen or self.views[0]
-        order = ["rings"] if self.run.mirror.deadlocks else ["field", "tuples", "rings"]
+        mirror = self.run.mirror
+        order = ["traffic"] * mirror.options.record_calls + ["field"] * bool(mirror.fields)
+        order = ["rings"] if mirror.deadlocks else [*order, "tuples", "arrays", "field", "rings"]
         return next(self._views[name] for name in order if self._views[name].applies())
 
     def controls(self) -> dict[str, list[Control]]:

@@ -1,4 +1,5 @@
-"""The colours of the views: after Okabe and Ito's set, which colour-blind viewers can tell apart.
+"""The colours of the views: Okabe and Ito's hues, at lightnesses that keep them apart for the
+colour-blind.
 
 No view relies on colour alone. Each state also has a word.
 """
@@ -11,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_SERIES = ("#6cbdf0", "#f0b040", "#56cfa5", "#e09ac2", "#ece36a", "#b3aef5", "#c4c9cf")
+_SERIES = ("#3995d3", "#ecaa38", "#59d0a6", "#d694bf", "#f0e770", "#c8b6f4", "#c8dfe7")
 _FIXED = {
     **{f"series{number}": colour for number, colour in enumerate(_SERIES)},
     "black": "#14171c",
     "white": "#ffffff",
-    "nan": "#19e6d2",
+    "nan": "#00cfbe",
     "low": "#3d7bff",
 }
 LIGHT = {
@@ -25,10 +26,10 @@ LIGHT = {
     "faint": "#d5dae1",
     "soft": "#555f6d",
     "ink": "#14171c",
-    "blue": "#0072b2",
-    "orange": "#b86e00",
-    "green": "#007f5c",
-    "red": "#c2410c",
+    "blue": "#00559c",
+    "orange": "#966400",
+    "green": "#007e5b",
+    "red": "#b0122a",
     **_FIXED,
 }
 DARK = {
@@ -37,10 +38,10 @@ DARK = {
     "faint": "#3b424e",
     "soft": "#aab3c0",
     "ink": "#f2f4f7",
-    "blue": "#56b4e9",
+    "blue": "#51ace2",
     "orange": "#f0b040",
-    "green": "#3fcf9f",
-    "red": "#ff8a57",
+    "green": "#41d9a8",
+    "red": "#fc8859",
     **_FIXED,
 }
 
@@ -60,7 +61,7 @@ def palette() -> bytes:
     """Red, green and blue for each index that `Scale.indices` gives."""
     from matplotlib import colormaps
 
-    ramp = colormaps["inferno"](np.linspace(0, 0.96, LEVELS), bytes=True)[:, :3]
+    ramp = colormaps["inferno"](np.linspace(0, 0.93, LEVELS), bytes=True)[:, :3]
     marks = "".join(_FIXED[colour][1:] for colour in MARKED.values())
     return bytes(ramp.tobytes()) + bytes.fromhex(marks)
 
@@ -97,6 +98,12 @@ class Scale(NamedTuple):
         part -= self.low
         part /= self.high - self.low
         return part
+
+    def ramp(self, low: float, high: float) -> tuple[float, float]:
+        """Return the indices of two finite values, to a hundredth."""
+        span, limits = self.high - self.low, (low, high)
+        first, last = (min(max((limit - self.low) / span, 0), 1) * (LEVELS - 1) for limit in limits)
+        return round(first, 2), round(last, 2)
 
     def indices(self, values: Any) -> Any:
         levels = self.part(values)

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections import deque
 from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
 
-import numpy as np
-
 from diel_ipy.errors import DielError
 from diel_ipy.executive import messages as m
 from diel_ipy.views import wording
 from diel_ipy.views.board import Board
-from diel_ipy.views.scene import Box
+from diel_ipy.views.changes import Changes
+from diel_ipy.views.scene import Scene
+from diel_ipy.views.stream import INTERVAL, Stream
 from diel_ipy.views.view import Control
 
-_FRAME = 1 / 20.7
-"""The least time between two pictures. Each costs the ranks a little, and more are no smoother."""
+_BATCH = 2.7 * INTERVAL
+"""Seconds for which frames gather. Jupyter's cost is by the message, so they travel in threes."""
+_REDRAW = 0.35
+"""Seconds between two drawings of what surrounds a moving field."""
 _REFRESH = 0.25
 """Seconds between pictures, when there is no new frame and the user does nothing."""
 
@@ -29,6 +30,9 @@ class Feed:
 
     `send` reaches the browser, and `rest` is called, with `lock` held, when the run is over. If
     the kernel is `deaf` while a cell runs, pictures go at a slow pace without being asked for.
+
+    Messages are numbered, and hold only what has changed. Now and then the browser says which it
+    has drawn, and how many more may be `ahead` of that.
     """
 
     def __init__(
@@ -47,11 +51,13 @@ class Feed:
         self._inbox: deque[Any] = deque(maxlen=1000)
         self._wake, self._starting = threading.Event(), threading.Lock()
         self._thread: threading.Thread | None = None
-        self._ready = self._closed = self._news = self._wants_frames = False
+        self.stream = Stream(board.run)
+        self._closed = self._news = False
+        self._serial = self._allowed = 0
         self._heard: list[Any] = []
         self._trouble = ""
-        self._sent: object = None
-        self._sent_at = self._woke_at = 0.0
+        self._changes, self._whole = Changes(), True
+        self._sent_at = self._woke_at = self._drawn_at = 0.0
         self._zoom = 2.0
         """The browser's pixels for each unit of the scene."""
         if not self._mirror.over:
@@ -61,8 +67,14 @@ class Feed:
 
     def receive(self, message: Any) -> None:
         """Take a message from the browser. Any thread may call this."""
+        moving = self._ready and self.stream.names and message.get("kind") == "drawn"
         self._inbox.append(message)
-        self._rouse()
+        if not moving:  # or else the next turn is soon enough
+            self._rouse()
+
+    @property
+    def _ready(self) -> bool:
+        return self._serial < self._allowed
 
     def close(self) -> None:
         self._closed = True
@@ -76,9 +88,13 @@ class Feed:
 
     def _notice(self, event: m.Message) -> None:
         kind = type(event)
-        if kind in (m.Paused, m.RunOver) or (kind is m.Frame and self._wants_frames):
+        if kind in (m.Paused, m.RunOver):
             self._news = True
             if self._ready or kind is m.RunOver:
+                self._rouse()
+        elif isinstance(event, m.Frame) and self.stream.note(event):
+            gathering = self._mirror.state == "running" and monotonic() < self._sent_at + _BATCH
+            if self._ready and not gathering:
                 self._rouse()
 
     def _rouse(self) -> None:
@@ -90,7 +106,8 @@ class Feed:
 
     def _serve(self) -> None:
         while True:
-            sleep(max(self._sent_at + (_REFRESH if self._deaf else _FRAME) - monotonic(), 0))
+            if (early := self._sent_at + (_REFRESH if self._deaf else INTERVAL) - monotonic()) > 0:
+                sleep(early)
             self._wake.clear()
             self._woke_at = monotonic()
             over = self._mirror.over
@@ -98,11 +115,11 @@ class Feed:
                 if not self._closed:
                     self._turn(over)
             animated = self._ready and self._board.view.animated
-            self._wake.wait(_FRAME if animated else _REFRESH)
+            self._wake.wait(INTERVAL if animated else _REFRESH)
             with self._starting:
-                more = animated or (not over and (self._ready or self._deaf))
+                more = animated or self._inbox or (not over and (self._ready or self._deaf))
                 if self._closed or not (more or self._wake.is_set()):
-                    self._thread = None
+                    self._thread, self.stream.names = None, ()
                     return
 
     def _turn(self, over: bool) -> None:
@@ -113,12 +130,10 @@ class Feed:
                 self._stop_listening()
                 self._rest()
             if self._ready or self._deaf:
-                view = self._board.view
-                self._wants_frames = view is self._board.field
-                view.ask()
-                if over or self._news or view.animated or monotonic() > self._sent_at + _REFRESH:
-                    self._news = False
-                    self._paint()
+                field = self._board.field
+                names = field.names() if self._board.view is field and not over else []
+                self.stream.order(names, field.span * self._zoom, steady=not self._deaf)
+                self._paint(over)
         except Exception as error:  # a fault here must not end the feed, or the run's controls
             self._trouble = str(error) if isinstance(error, DielError) else repr(error)
             self._deliver(self._surround(), [])
@@ -128,10 +143,11 @@ class Feed:
         self._news |= message.get("kind") != "drawn"
         match message:
             case {"kind": "hello"}:
-                self._ready, self._sent = True, None
+                self._allowed, self._changes, self._whole = self._serial + 1, Changes(), True
                 self.adopted |= bool(message.get("adopts"))
             case {"kind": "drawn"}:
-                self._ready = True
+                drawn = int(message.get("serial", self._serial))
+                self._allowed = max(self._allowed, drawn + int(message.get("ahead", 1)))
             case {"kind": "pointer", "at": at}:
                 self._board.view.pointer = (float(at[0]), float(at[1])) if at else None
             case {"kind": "act", "id": name, "value": value, "serial": serial}:
@@ -142,19 +158,26 @@ class Feed:
                             file = {"kind": "file", "name": download.name}
                             self._send(file, [download.content])
 
-    def _paint(self) -> None:
-        scene = self._board.view.draw()
-        fitted = [(box, _fitted(indices, box, self._zoom)) for box, indices in scene.images]
-        images = [(*map(float, box), *indices.shape) for box, indices in fitted]
-        picture = {"height": scene.height, "marks": scene.marks, "images": images}
-        buffers = [indices.tobytes() for _, indices in fitted]
-        self._deliver({**self._surround(), "scene": picture}, buffers)
+    def _paint(self, over: bool) -> None:
+        view, moments, now = self._board.view, self.stream.take(), self._woke_at
+        news, self._news = self._news, False
+        if moments and not (news or over or self._deaf) and self._mirror.state == "running":
+            anew, draw = now > self._drawn_at + _REDRAW, self._board.field.draw_moving
+            scenes = [
+                (when - moments[0].time, draw(frames, anew and not number))
+                for number, (when, frames) in enumerate(moments)
+            ]
+        elif moments or news or over or view.animated or now > self._sent_at + _REFRESH:
+            anew, scenes = True, [(0.0, view.draw())]
+        else:
+            return
+        self._drawn_at = now if anew else self._drawn_at
+        self._deliver(self._surround() if anew else None, scenes)
 
     def _surround(self) -> dict[str, Any]:
         board, mirror = self._board, self._mirror
         launches = mirror.plan.launches
         return {
-            "kind": "picture",
             "view": board.view.name,
             "state": wording.state_of(board.run),
             "status": wording.status(board.run),
@@ -170,18 +193,21 @@ class Feed:
             },
         }
 
-    def _deliver(self, picture: dict[str, Any], buffers: list[bytes]) -> None:
-        if (picture, buffers) != self._sent:
-            self._sent, self._sent_at, self._ready = (picture, buffers), self._woke_at, False
-            self._send(picture, buffers)
-
-
-def _fitted(indices: Any, box: Box, zoom: float) -> Any:
-    """Leave out the rows and columns that the screen has no pixel for."""
-    for axis, length in enumerate((box.height, box.width)):
-        if 0 < (pixels := math.ceil(length * zoom)) < indices.shape[axis]:
-            indices = indices.take(np.arange(pixels) * indices.shape[axis] // pixels, axis)
-    return indices
+    def _deliver(self, surround: dict[str, Any] | None, scenes: list[tuple[float, Scene]]) -> None:
+        """Each scene comes with the seconds after the first at which it is to be shown."""
+        around = self._changes.surround(surround) if surround else {}
+        pixels: list[bytes] = []
+        pictures = [
+            {**changed, "delay": round(1000 * delay)}
+            for delay, scene in scenes
+            if (changed := self._changes.scene(scene, self._zoom, pixels))
+        ]
+        if around or pictures:
+            self._serial, self._sent_at = self._serial + 1, self._woke_at
+            message = {"kind": "pictures", "serial": self._serial, "whole": self._whole}
+            self._whole = False
+            buffers = [b"".join(pixels)] if pixels else []
+            self._send({**message, "around": around, "pictures": pictures}, buffers)
 
 
 def _id(place: str, control: Control) -> str:

@@ -50,10 +50,11 @@ class _Follower:
         self._mirror, self._shown, self._stand = run.mirror, 0, stand
 
     def follow(self) -> None:
-        mirror = self._mirror
+        mirror, ending = self._mirror, threading.Event()
+        with mirror.changed:
+            mirror.finishers.append(lambda _: ending.set())
         while not mirror.over:
-            with mirror.changed:
-                mirror.changed.wait_for(lambda: mirror.over, _PACE)
+            ending.wait(_PACE)  # `changed` would wake this thread at every event
             self._echo()
             self._attend(Stand.update)
 

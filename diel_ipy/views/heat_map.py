@@ -32,14 +32,18 @@ class HeatMap:
         self.parts = [part for part in planes if part.values.size]
         self._shown = {part.rank: self._thinned(part) for part in self.parts}
         self._levels: dict[int, Any] = {}
-        """The blocks that came as bytes. For those, `_shown` has what each byte stands for."""
+        """The blocks that came as bytes. For those, `_shown` has the lowest and highest value."""
         for part in (part for part in self.parts if part.limits):
             self._levels[part.rank] = self._shown[part.rank]
-            self._shown[part.rank] = part.meaning(np.arange(256.0))
+            self._shown[part.rank] = np.array(part.limits)
+        self.ramped: dict[int, int] = {}
+        """Once it is drawn, which of the scene's images each of those blocks is."""
         self.odd = sorted({word for values in self._shown.values() for word in marked(values)})
         self.rows = sorted({part.at[0] for part in self.parts})
         """Where each row of blocks begins."""
         self._boxes: list[tuple[Box, Part]] = []
+        self.span = float(PIXELS)
+        """The length of its longer side in the scene."""
 
     @property
     def complete(self) -> bool:
@@ -58,6 +62,7 @@ class HeatMap:
         aspect = min(max(columns / rows, 1 / 3), 4)
         width = min(room.height * aspect, room.width - BAR - 28)
         whole = Box(room.x + 28, room.y, width, width / aspect)
+        self.span = max(whole.width, whole.height)
         across, down = whole.width / columns, whole.height / rows
         for part in self.parts:
             corner = whole.x + part.at[1] * across, whole.y + part.at[0] * down
@@ -112,7 +117,8 @@ class HeatMap:
                 place = [a + i * n for a, i, n in zip(part.at, index, part.strides, strict=True)]
                 value = float(part.meaning(part.values[index]))
                 told = f"= {number(value, 6)}" if self.frame.exact else f"≈ {short(value)}"
-                return f"{place} {told} on rank {part.rank}"
+                rank = part.rank if part.owners is None else part.owners[index]
+                return f"{place} {told} on rank {rank}"
         return ""
 
     def _thinned(self, part: Part) -> Any:
@@ -122,11 +128,11 @@ class HeatMap:
         return values if part.limits else np.asarray(values, np.float64)
 
     def _place(self, scene: Scene, box: Box, part: Part, scale: Scale) -> None:
-        indices = scale.indices(self._shown[part.rank])
-        if (levels := self._levels.get(part.rank)) is not None:
-            recoloured = levels.tobytes().translate(indices.tobytes())
-            indices = np.frombuffer(recoloured, np.uint8).reshape(levels.shape)
-        scene.image(box, indices)
+        if part.limits:
+            self.ramped[part.rank] = len(scene.images)
+            scene.image(box, self._levels[part.rank], scale.ramp(*part.limits))
+        else:
+            scene.image(box, scale.indices(self._shown[part.rank]))
         thin = min(box.width, box.height) < 14
         scene.rect(box, stroke="white", opacity=0.4 if thin else 0.75, width=0.5 if thin else 1)
         self._boxes.append((box, part))
@@ -134,7 +140,7 @@ class HeatMap:
     def _label_ranks(self, scene: Scene, left: float) -> None:
         free = 0.0
         tiled = any(part.at[1] for _, part in self._boxes)
-        for box, part in self._boxes:
+        for box, part in (one for one in self._boxes if one[1].owners is None):
             if tiled and min(box.width, box.height) > 30:
                 scene.rect(tag := Box(box.x + 3, box.y + 3, 26, 20), "black", radius=4, opacity=0.6)
                 scene.text(tag.centre, str(part.rank), "white", SMALL, "middle")
@@ -164,7 +170,7 @@ class HeatMap:
             left, right = plot.x(start - 0.5), plot.x(stop - 0.5)
             band = Box(left, plot.box.y, max(right - left, 0.1), plot.box.height)
             scene.rect(band, series(part.rank), opacity=0.16)
-            if band.centre[0] > free:
+            if band.centre[0] > free and part.owners is None:
                 scene.text((band.centre[0], band.y + 24), str(part.rank), "soft", SMALL, "middle")
                 free = band.centre[0] + 30
             plot.curve(np.linspace(start, stop - 1, len(values)), values)
@@ -183,11 +189,13 @@ def edge_values(edge: Edge) -> Any:
 def _plane(part: Part) -> Part:
     part = part.decoded() if len(part.shape) == 1 else part
     values: Any = part.values
+    owners = part.owners
     if values.size:
-        values = values[(..., *[0] * (values.ndim - 2))]
+        first = (..., *[0] * (values.ndim - 2))
+        values, owners = values[first], None if owners is None else owners[first]
     values = abs(values) if values.dtype.kind == "c" else values
     flat = (part.rank, part.at[:2], part.shape[:2], part.strides[:2])
-    return Part(*flat, values, part.edges, part.limits)
+    return Part(*flat, values, part.edges, part.limits, owners)
 
 
 def _ghosts(part: Part) -> dict[str, Edge]:

@@ -1,5 +1,7 @@
 // The panel: its controls, and its talk with feed.py. It is appended to scene.js, for `Stage`.
 
+const AHEAD = 6; // how many messages the kernel may send beyond the last that was drawn
+const BACKLOG = 5; // pictures that wait to be drawn; a page that falls behind skips the oldest
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 function element(tag, className, ...children) {
@@ -114,20 +116,20 @@ class Panel {
     };
   }
 
-  show(message, buffers) {
+  show(around, scene) {
     const { root, progress } = this;
-    write(this.status, message.status);
-    write(this.warning, message.warning);
-    progress.hidden = message.progress === null;
-    progress.value = message.progress ?? 0;
-    this.showControls(message);
-    if (message.scene) {
-      this.stage.show(message.scene, buffers);
-      root.style.setProperty("--aspect", WIDTH / message.scene.height);
+    if (around !== this.around) {
+      this.around = around;
+      write(this.status, around.status);
+      write(this.warning, around.warning);
+      progress.hidden = around.progress === null;
+      progress.value = around.progress ?? 0;
+      this.showControls(around);
+      this.picture.ariaLabel = `The ${around.view} view`;
+      Object.assign(root.dataset, { view: around.view, state: around.state, drawn: "" });
     }
-    this.picture.ariaLabel = `The ${message.view} view`;
-    Object.assign(root.dataset, { view: message.view, state: message.state });
-    root.dataset.pictures = Number(root.dataset.pictures ?? 0) + 1;
+    if (scene.height !== this.stage.height) root.style.setProperty("--aspect", WIDTH / scene.height);
+    this.stage.show(scene);
   }
 
   showControls({ controls, heard }) {
@@ -193,6 +195,52 @@ function sender(model) {
   };
 }
 
+// Turns the kernel's messages into pictures, shows each at its time, and asks for more.
+class Player {
+  constructor(panels, send) {
+    Object.assign(this, { panels, send, queue: [], serial: null, told: 0 });
+  }
+
+  receive({ serial, whole, around, pictures }, buffer) {
+    if (whole) Object.assign(this, { around: {}, scene: BLANK, told: -Infinity });
+    else if (serial - 1 !== this.serial) {
+      // These are changes to something that this page has not got.
+      if (this.serial !== null && this.panels.size) this.send({ kind: "hello" });
+      this.serial = null;
+      return;
+    }
+    this.serial = serial;
+    if (Object.keys(around).length) this.around = { ...this.around, ...around };
+    let at = buffer?.byteOffset;
+    const take = (length) => new Uint8Array(buffer.buffer, (at += length) - length, length);
+    const idle = !this.queue.length;
+    for (const picture of pictures.length ? pictures : [{ delay: 0 }]) {
+      this.scene = changed(this.scene, picture, take);
+      const due = performance.now() + picture.delay;
+      this.queue.push({ serial, due, around: this.around, scene: this.scene });
+    }
+    this.queue.splice(0, this.queue.length - BACKLOG);
+    if (idle) this.wait();
+  }
+
+  // A hidden page gets no animation frame, and so asks for nothing.
+  wait() {
+    const draw = () => requestAnimationFrame(() => this.draw());
+    const early = this.queue[0].due - performance.now();
+    early > 0 ? setTimeout(draw, early) : draw();
+  }
+
+  draw() {
+    const { serial, around, scene } = this.queue.shift();
+    if (this.queue.length) this.wait();
+    if (this.panels.size && serial >= this.told + AHEAD - 2) {
+      const zoom = Math.max(...[...this.panels].map((panel) => panel.stage.zoom));
+      this.send({ kind: "drawn", serial: (this.told = serial), ahead: AHEAD, zoom });
+    }
+    for (const panel of this.panels) panel.show(around, scene);
+  }
+}
+
 function save(name, view) {
   const href = URL.createObjectURL(new Blob([view]));
   Object.assign(element("a", ""), { href, download: name }).click();
@@ -206,17 +254,10 @@ export default () => {
   return {
     initialize({ model }) {
       send = sender(model);
-      let latest = null;
-      const draw = () => {
-        const shown = latest;
-        latest = null;
-        if (panels.size) send({ kind: "drawn", zoom: Math.max(...[...panels].map((p) => p.stage.zoom)) });
-        for (const panel of panels) panel.show(...shown);
-      };
+      const player = new Player(panels, send);
       model.on("msg:custom", (message, buffers) => {
-        if (message.kind === "file") return save(message.name, buffers[0]);
-        if (!latest) requestAnimationFrame(draw); // a hidden page gets none, and so asks for none
-        latest = [message, buffers];
+        if (message.kind === "file") save(message.name, buffers[0]);
+        else player.receive(message, buffers?.[0]);
       });
       const end = () => panels.forEach(drop);
       model.on("comm_live_update", end); // the kernel is gone

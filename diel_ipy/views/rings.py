@@ -12,14 +12,12 @@ from diel_ipy.executive.facts import LaunchKey, Position
 from diel_ipy.executive.ring import STATES
 from diel_ipy.executive.steering import LIMIT, PAUSE
 from diel_ipy.records.explanations import ranges
-from diel_ipy.records.launches import RingRecord, launch_label, module_of
-from diel_ipy.views import groups
-from diel_ipy.views.colours import series
+from diel_ipy.records.launches import launch_label, module_of
+from diel_ipy.views import groups, timeline
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Scene, text_width
 from diel_ipy.views.view import View
-from diel_ipy.views.wording import duration
 
-_BARS, _ROWS, _CYCLE = 600, 4, 12
+_ROWS, _CYCLE = 4, 12
 _RIGHT = WIDTH - MARGIN
 
 
@@ -40,82 +38,19 @@ class RingsView(View):
             if self.mirror.deadlocks:
                 y = self._draw_deadlock(scene, y, self.mirror.deadlocks[0].positions)
             else:
-                y = self._draw_life_cycle(scene, self._draw_timeline(scene, y))
+                y = timeline.Timeline(self.mirror, self.run.seconds).draw(scene, y, self.pointer)
+                y = self._draw_life_cycle(scene, y)
                 y = self._draw_doings(scene, y)
         scene.height = round(y + 6)
         return scene
 
     def describe(self) -> str:
         with self.mirror.changed:
-            lines = groups.describe(self.mirror)
+            lines = groups.describe(self.mirror) + timeline.describe(self.mirror)
             doings = self._doings()
             lines += ["Deadlock:"] * bool(self.mirror.deadlocks)
         lines += [f"{d.who} {d.what}  {d.where}".rstrip() for d in doings[:_CYCLE]]
         return "\n".join(lines)
-
-    def _recent(self) -> list[RingRecord]:
-        """The rings that are live, and as many of the latest as can be told apart."""
-        rings, bars = {key: self.mirror.rings[key] for key in self.mirror.live}, 0
-        for key in reversed(self.mirror.rings):
-            rings[key] = self.mirror.rings[key]
-            if (bars := bars + len(rings[key].workers)) >= _BARS:
-                break
-        return sorted(rings.values(), key=lambda ring: ring.times[0])
-
-    def _draw_timeline(self, scene: Scene, y: float) -> float:
-        if not (rings := self._recent()):
-            return y
-        now, every = self.run.seconds, len(rings) == len(self.mirror.rings)
-        ended = [ring.times[0] for ring in rings if ring.state == "Out"]
-        start = 0.0 if every else min(ended, default=0.0)
-        workers = sorted({worker for ring in rings for worker in ring.workers})
-        lane = max(min(23, 120 / len(workers)), 2.5)
-        area = Box(MARGIN + 84, y + 26, _RIGHT - MARGIN - 84, lane * len(workers))
-        tops = {worker: area.y + row * lane for row, worker in enumerate(workers)}
-        scene.heading((MARGIN, y + 10), "Workers" if every else f"The last {len(rings)} launches")
-        self._draw_key(scene, y + 10, [ring.module for ring in rings])
-        scene.rect(area, "card", radius=4)
-        for worker in workers[:: math.ceil(18 / lane)]:
-            scene.text((MARGIN, tops[worker] + lane / 2), f"worker {worker}", "soft", SMALL)
-
-        def x(time: float) -> float:
-            return area.x + area.width * min(max(time - start, 0) / max(now - start, 1e-6), 1)
-
-        gap = min(lane / 10, 2)
-        for ring in rings:
-            colour, states = self._colour(ring.module), dict(ring.states)
-            left, right = x(ring.times[0]), x(states.get("Out", now))
-            unheard = ring.state == "Accumulating"  # a young ring may have got further
-            running = left if unheard else x(states.get("Running", states.get("Out", now)))
-            failed = "red" if ring.outcome == "failed" and self.run.state != "cancelled" else ""
-            label = ring.module + self._which(ring)
-            for top in (tops[worker] + gap for worker in ring.workers):
-                if running - left > 1:  # the ring is forming
-                    forming = Box(left, top, running - left, lane - 2 * gap)
-                    scene.rect(forming, colour, opacity=0.35)
-                bar = Box(running, top, max(right - running - 1, 1), lane - 2 * gap)
-                scene.rect(bar, colour, failed, min(3, bar.width / 3, gap), width=2.5)
-                if lane >= 18 and bar.width > 48:
-                    at = (bar.x + 6, bar.centre[1])
-                    scene.text(at, label, "black", SMALL, room=bar.width - 8)
-        for end, time, anchor in ((area.x, start, "start"), (area.right, now, "end")):
-            scene.text((end, area.bottom + 13), duration(time), "soft", SMALL, anchor)
-        return area.bottom + 32
-
-    def _which(self, ring: RingRecord) -> str:
-        group = next(group for group in self.mirror.plan.groups if group.name == ring.group)
-        member = f" #{ring.member}" if group.members > 1 else ""
-        return member + (f" {ring.iteration}" if group.iterations > 1 else "")
-
-    def _colour(self, module: str) -> str:
-        return series(list(self.mirror.workflow.modules).index(module))
-
-    def _draw_key(self, scene: Scene, y: float, modules: list[str]) -> None:
-        x = float(_RIGHT)
-        for module in reversed(list(dict.fromkeys(modules))[-7:]):
-            if (x := x - min(text_width(module, SMALL), 140) - 30) > 250:
-                scene.rect(Box(x + 10, y - 7, 14, 14), self._colour(module), radius=3)
-                scene.text((x + 29, y), module, "soft", SMALL, room=141)
 
     def _draw_life_cycle(self, scene: Scene, y: float) -> float:
         mirror, width = self.mirror, (_RIGHT - MARGIN) / len(STATES)

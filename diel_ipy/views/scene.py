@@ -46,6 +46,8 @@ class Scene:
         self.marks: list[tuple[Any, ...]] = []
         self.images: list[tuple[Box, Any]] = []
         """Each is a 2-D array of bytes, which are indices of `colours.palette()`."""
+        self.ramps: dict[int, tuple[float, float]] = {}
+        """For an image whose bytes are levels instead: the indices that 0 and 255 stand for."""
 
     def rect(
         self,
@@ -103,8 +105,10 @@ class Scene:
     def heading(self, at: Point, text: str, room: float = WIDTH) -> None:
         self.text(at, text, "soft", SMALL, font="bold", room=room)
 
-    def image(self, box: Box, indices: Any) -> None:
+    def image(self, box: Box, indices: Any, ramp: tuple[float, float] | None = None) -> None:
         if indices.size:
+            if ramp:
+                self.ramps[len(self.images)] = ramp
             self.images.append((box, indices))
 
     def notice(self, text: str) -> Scene:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from diel_ipy.errors import DielError
+from diel_ipy.executive.facts import Address, Pilot
 from diel_ipy.records import Run
+from diel_ipy.records.observations import REELS
 from diel_ipy.views import kernel
 
 if TYPE_CHECKING:
@@ -43,7 +47,10 @@ class Stand:
         self._worthwhile = bool(mirror.fields) or now - self._started > patience
         if now - self._asked > _FRAMES:
             self._asked = now
-            self._run.ask_for_frames()
+            with mirror.changed:
+                names = list(islice(mirror.fields, REELS))
+            live = self._panel.streamed() if self._panel else ()
+            self._run.ask_for_frames(name for name in names if name not in live)
         if self._worthwhile and self._browser:
             self._panel = self._panel or open_panel(self._run)
         elif self._worthwhile and not self._notebook:
@@ -63,7 +70,9 @@ class Stand:
             self._line.close()
         elif self._panel:
             self._panel.settle()
-        elif self._notebook and (self._worthwhile or mirror.fields or mirror.deadlocks):
+        elif self._notebook and (
+            self._worthwhile or mirror.fields or mirror.deadlocks or mirror.options.record_calls
+        ):
             watch(self._run)
 
 
@@ -78,6 +87,22 @@ def watch(run: Run, names: Sequence[str] = ()) -> None:
         display(Board(run, names).still(), raw=True)
     else:
         print(Board(run, names).text())
+
+
+def watch_machine(run: Run | None, pilots: Mapping[Address, Pilot]) -> None:
+    """Show the machine of `run`; or a cluster's `pilots`, if it has not run on those."""
+    from diel_ipy.views.machine import without_a_run
+
+    if pilots and not (run and _ran_on(run, pilots)):
+        run = without_a_run(pilots)
+    if run is None:
+        raise DielError("no engines are running, so there is no machine to show. Try: %diel start")
+    watch(run, ["machine"])
+
+
+def _ran_on(run: Run, pilots: Mapping[Address, Pilot]) -> bool:
+    own = run.mirror.pilots
+    return all(address in own and own[address].pid == one.pid for address, one in pilots.items())
 
 
 def open_panel(run: Run, names: Sequence[str] = ()) -> Panel:

@@ -53,7 +53,7 @@ def sliders(run: Run) -> list[Control]:
 def switches(run: Run) -> list[Control]:
     dials, modules = run.mirror.dials, run.workflow.modules
     seams = ((name, seam) for name, count in run.seams.items() for seam in range(count))
-    ranks = ((name, rank) for name in modules for rank in range(modules[name].size))
+    ranks = ((name, rank) for name in modules for rank in range(modules[name].largest))
     found = [
         _switch("Drop a seam", "{}, seam {}", seams, dials.dropped, run.drop_seam),
         _switch("Slow a rank", "{}[{}]", ranks, dials.slowed and dials.slowed[:2], run.slow_rank),

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont, PngImagePlugin
 
 from diel_ipy.views.colours import LIGHT, palette
@@ -46,7 +47,9 @@ def gif(scenes: Iterable[Scene]) -> bytes:
 
 def paint(scene: Scene) -> Image.Image:
     picture = Image.new("RGB", (_ZOOM * WIDTH, _ZOOM * round(scene.height)), LIGHT["paper"])
-    for box, indices in scene.images:
+    for number, (box, indices) in enumerate(scene.images):
+        if ramp := scene.ramps.get(number):
+            indices = (np.linspace(*ramp, 256) + 0.5).astype(np.uint8)[indices]
         left, top, right, bottom = (round(_ZOOM * n) for n in (box.x, box.y, box.right, box.bottom))
         tile = Image.fromarray(indices)
         tile.putpalette(palette())

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 
 from diel_ipy.errors import counted
+from diel_ipy.records import Run
 from diel_ipy.records.explanations import size_text
 from diel_ipy.records.launches import Traffic, module_of
 from diel_ipy.records.trace import chrome_trace
+from diel_ipy.views.lessons import Calls, Handshakes, Lesson
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Scene, text_width
 from diel_ipy.views.view import Control, Download, View
 from diel_ipy.views.wording import duration
@@ -18,14 +20,30 @@ _RANKS, _CELLS, _TOLD = 128, 1000, 8
 class TrafficView(View):
     name = "traffic"
 
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.calls, self.handshakes = Calls(run.mirror), Handshakes(run.mirror)
+        self.lesson: Lesson | None = self.calls if run.mirror.options.record_calls else None
+        """What is stepped through, in place of the totals."""
+
     def applies(self) -> bool:
         plan = self.mirror.plan
-        return bool(plan.boundaries) or any(group.width > 1 for group in plan.groups)
+        wide = any(group.widest > 1 for group in plan.groups)
+        return bool(plan.boundaries or self._lessons()) or wide
 
     def controls(self) -> list[Control]:
-        return [Control("button", "Save trace", lambda _: self._download())]
+        save = Control("button", "Save trace", lambda _: self._download())
+        found = self.lesson.controls() if self.lesson else [save]
+        if lessons := self._lessons():
+            choices, texts = [None, *lessons], ["totals", *(lesson.title for lesson in lessons)]
+            choose = self.setter("lesson", lambda index: choices[index])
+            at = choices.index(self.lesson) if self.lesson in choices else 0
+            found.insert(0, Control("select", "Show", choose, at, texts))
+        return found
 
     def draw(self) -> Scene:
+        if self.lesson:
+            return self.lesson.draw(self.pointer)
         scene, times, traffic = Scene(392), self._times(), self._traffic()
         pairs = (name for sent in traffic for name in (sent.source, sent.target))
         names = list(dict.fromkeys([*times, *pairs]))[:_RANKS]
@@ -53,7 +71,11 @@ class TrafficView(View):
         lines += [f"  {_told(sent)}" for sent in traffic[:_TOLD]]
         for name, (computed, waited) in list(self._times().items())[:_TOLD]:
             lines.append(f"  {name} computed {duration(computed)} and waited {duration(waited)}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *(line for one in self._lessons() for line in one.describe())])
+
+    def _lessons(self) -> list[Lesson]:
+        calls: list[Lesson] = [self.calls] * self.mirror.options.record_calls
+        return calls + [self.handshakes] * bool(self.mirror.observed.handshakes)
 
     def _download(self) -> Download:
         trace = chrome_trace(self.mirror, self.run.seconds)

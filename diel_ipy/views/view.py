@@ -46,9 +46,6 @@ class View:
         """Whether the run has anything for this view to show."""
         return True
 
-    def ask(self) -> None:
-        """Ask the run for what it sends only when someone looks."""
-
     def controls(self) -> list[Control]:
         return []
 

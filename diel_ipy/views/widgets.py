@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from functools import cache
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ import anywidget
 import traitlets
 from IPython.display import display
 
+from diel_ipy.errors import DielError
 from diel_ipy.records import Run
 from diel_ipy.views import colours, kernel
 from diel_ipy.views.board import Board
 from diel_ipy.views.feed import Feed
+from diel_ipy.views.machine import without_a_run
 
 _HERE = Path(__file__).parent
 _VIEW = "application/vnd.jupyter.widget-view+json"
@@ -83,6 +86,10 @@ class Panel(anywidget.AnyWidget):
         with self._lock:
             Path(path).write_bytes(self._board.field.gif())
 
+    def streamed(self) -> Sequence[str]:
+        """Return the fields whose frames it is fetching."""
+        return self._feed.stream.names if self._feed else ()
+
     def settle(self) -> None:
         """Put the still of the ended run where the panel is displayed.
 
@@ -149,10 +156,41 @@ class Tuples(Panel):
 
 
 class Traffic(Panel):
-    """Who sent how much to whom, and each rank's time."""
+    """Who sent how much to whom, and each rank's time.
 
-    def __init__(self, run: Run) -> None:
+    Of a run that recorded its calls, it shows the one with the number `call`, from 1; with None,
+    the totals.
+    """
+
+    def __init__(self, run: Run, call: int | None = 1) -> None:
+        at = 0 if call is None else _index("call", call)
         super().__init__(run, ["traffic"])
+        view = self._board.traffic
+        view.calls.at, view.lesson = at, None if call is None else view.lesson
+
+
+class Arrays(Panel):
+    """Who owns what on each side of the `transfer` with this number, from 1, and what moves."""
+
+    def __init__(self, run: Run, transfer: int = 1) -> None:
+        at = _index("transfer", transfer)
+        super().__init__(run, ["arrays"])
+        self._board.arrays.chosen = at
+
+
+class Machine(Panel):
+    """The hosts of a run or of a cluster: sockets, caches, cores, ranks, and the MPI in use."""
+
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, Run) and hasattr(source, "pilots"):
+            source = without_a_run(source.pilots)
+        super().__init__(source, ["machine"])
+
+
+def _index(what: str, number: Any) -> int:
+    if not isinstance(number, Integral) or number < 1:
+        raise DielError(f"{what}s are numbered from 1, so there is no {what} {number!r:.40}.")
+    return int(number) - 1
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from diel_ipy.errors import counted
 from diel_ipy.records import Run
 from diel_ipy.records.frames import FieldFrame
 
@@ -33,6 +34,8 @@ def state_of(run: Run) -> str:
 
 def status(run: Run) -> str:
     mirror = run.mirror
+    if not mirror.plan.groups:
+        return f"The cluster: {counted(sum(number >= 0 for _, number in mirror.pilots), 'worker')}"
     seconds = duration(run.seconds) if mirror.over else f"{run.seconds:.0f} s"
     parts = [f"Run {run.number}: {state_of(run)}", seconds]
     if mirror.plan.launches > 1:

@@ -4,17 +4,18 @@ import base64
 import io
 import json
 import re
+import socket
 
 from PIL import Image
 from playwright.sync_api import expect
-from support import LESSON, until
+from support import LESSON, ROOT, until
 
 ENDLESS = "%diel boundary edges --chain plate\nrun = %diel run --set tolerance=-1"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def panel_of(cell):
-    panel = cell.locator(".diel[data-pictures]")
+    panel = cell.locator(".diel[data-drawn]")
     expect(panel).to_be_visible()
     return panel
 
@@ -243,6 +244,98 @@ def test_views_stand_alone_and_in_layouts_in_both_themes_and_on_the_whole_screen
         notebook.page.wait_for_function(
             "(whole) => !!document.fullscreenElement == whole", arg=whole
         )
+
+
+def test_recorded_calls_are_stepped_through_from_the_keyboard(notebook):
+    cell = notebook.start("""%%diel run --size 3 --record-calls
+diel.comm.scatter(["a", "b", "<img>"])
+diel.comm.Barrier()
+diel.comm.sendrecv(diel.rank, (diel.rank + 1) % 3)""")
+    panel = panel_of(notebook.finish(cell))
+    for text in ("scatter (root 0)", "Before", "'<img>'"):
+        says(panel, text)
+    assert panel.locator("img").count() == 0
+    panel.get_by_role("button", name="Next").press("Enter")
+    says(panel, "The last rank comes")
+    panel.get_by_label("Go to").select_option(index=4)
+    says(panel, re.compile(r"Rank \d sends to rank \d"))
+    panel.get_by_role("button", name="Previous").press("Enter")
+    expect(panel.get_by_label("Go to")).to_have_js_property("selectedIndex", 3)
+    panel.get_by_label("Show").select_option("totals")
+    says(panel, "Where the time went")
+    assert "cell[1]: before nothing; after 'b'" in saved_stills(notebook)[0]["text/plain"]
+
+
+def test_arrays_boundaries_resizes_and_the_machine_have_their_views(notebook):
+    notebook.run("""%%diel module rows --size 1:2
+diel.boundary("wall")
+a = diel.array((8, 8))
+for step in diel.steps(carry=[a]):
+    diel.barrier()""")
+    notebook.run("""%%diel module columns --size 2
+diel.boundary("wall").insert(np.arange(4.0))
+diel.array((8, 8)).redistribute("*,cyclic").redistribute("cyclic(2)")""")
+    notebook.run("%diel boundary wall --length 8 --between rows columns")
+    panel = panel_of(notebook.start("run = %diel run --background"))
+    choose(panel, "Arrays")
+    says(panel, "512 B in 4 pieces")
+    panel.get_by_label("Transfer").select_option(index=1)
+    says(panel, "cyclic(2)")
+    panel.locator(".diel-picture").press("ArrowLeft")
+    says(panel, re.compile(r"goes from columns\[\d\] to columns\[\d\]"))
+    choose(panel, "Field")
+    says(panel, "boundary wall, in columns")
+    choose(panel, "Rings")
+    notebook.run("run.resize('rows', 2); run.resize('rows', 1)")
+    says(panel, "shrink rows: from 2 to 1 rank")
+    machine = panel_of(notebook.start("%diel watch machine"))
+    for text in (socket.gethostname()[:10], "socket 0", "rows[0]", "shared memory"):
+        says(machine, text)
+    notebook.run("run.cancel()")
+    until(lambda: len(saved_stills(notebook)) == 2)
+    whole, alone = (still["text/plain"] for still in saved_stills(notebook))
+    assert "array within columns" in whole and "site local, host" in alone
+
+
+def test_64_workers_on_4_hosts_and_a_handshake_keep_the_page_small(notebook):
+    """The events are made up, and the widgets and the page are real."""
+    panel = panel_of(
+        notebook.start(f"""import sys
+sys.path.insert(0, {str(ROOT / "tests")!r})
+from views import stage
+many = stage.sixty_four()
+for step in stage.head_to_head():
+    many.mirror.apply(step)
+views.Panel(many)""")
+    )
+    says(panel, "512 x 512 on 64 ranks")
+    for view, text in (("Rings", "hpc · node3"), ("Machine", "m[15]"), ("Traffic", "sent")):
+        choose(panel, view)
+        says(panel, text)
+        assert panel.locator("svg > *").count() < 1300
+    panel.get_by_label("Show").select_option("link handshake")
+    panel.get_by_label("Go to").select_option(index=3)
+    says(panel, "Both have dialled at once")
+    choose(panel, "Machine")
+    panel.get_by_role("slider", name="From host").press("End")
+    says(panel, "m[63]")
+    notebook.run("many.mirror.end()")
+
+
+def test_a_field_of_4000_by_4000_moves_and_can_be_paused_and_read(notebook):
+    cell = notebook.start("""%%diel run --size 4
+block = np.zeros((1000, 4000), "float32")
+for step in diel.steps():
+    block[:, 12 * step % 4000 :][:, :12] = step % 7 + diel.rank
+    diel.barrier()
+    diel.show("wide", block)""")
+    panel, seen = panel_of(cell), set()
+    says(panel, "4,000 x 4,000 on 4 ranks")
+    until(lambda: seen.add(pixels(panel)) or len(seen) >= 3)
+    pause(panel)
+    assert panel.locator("canvas").evaluate("(canvas) => canvas.width") < 512
+    press(panel, "Stop")
+    notebook.finish(cell)
 
 
 def test_running_a_cell_again_leaves_no_old_widget_or_thread(notebook):

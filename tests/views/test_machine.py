@@ -1,16 +1,23 @@
 import os
+import socket
+
+import pytest
+from views.stage import assert_fits, pilots, sixty_four, texts
 
 from diel_ipy.engine import machine
+from diel_ipy.executive.facts import Pilot
+from diel_ipy.views.board import Board
+from diel_ipy.views.machine import without_a_run
 
 
 def two_sockets(root):
     """Write what Linux shows of 2 sockets, each with 2 cores of 2 threads."""
     files = {"online": "0-7"}
     for cpu in range(8):
-        core, socket = f"{cpu % 4},{cpu % 4 + 4}", cpu % 4 // 2
-        whole = f"{2 * socket}-{2 * socket + 1},{2 * socket + 4}-{2 * socket + 5}"
+        core, package = f"{cpu % 4},{cpu % 4 + 4}", cpu % 4 // 2
+        whole = f"{2 * package}-{2 * package + 1},{2 * package + 4}-{2 * package + 5}"
         files[f"cpu{cpu}/topology/thread_siblings_list"] = core
-        files[f"cpu{cpu}/topology/physical_package_id"] = socket
+        files[f"cpu{cpu}/topology/physical_package_id"] = package
         caches = [(1, "Data", "48K", core), (1, "Instruction", "32K", core)]
         for index, cache in enumerate([*caches, (3, "Unified", "32768K", whole)]):
             for name, value in zip(
@@ -52,6 +59,39 @@ def test_the_transport_is_read_from_the_build_the_settings_and_what_is_mapped():
 
 def test_a_real_rank_is_on_a_cpu_that_it_may_use(ranks):
     [found] = ranks(lambda diel: machine.describe())
-    cpus = {cpu for socket in found["sockets"] for core in socket for cpu in core}
+    cpus = {cpu for cores in found["sockets"] for core in cores for cpu in core}
     assert found["cpu"] in set(found["affinity"]) <= cpus & os.sched_getaffinity(0)
     assert "MPI" in found["library"] and "shared memory" in found["transport"]
+
+
+def test_the_view_has_each_hosts_parts_and_ranks_and_scrolls_through_many_hosts():
+    view = Board(sixty_four(), ["machine"]).view
+    assert_fits(scene := view.draw())
+    for text in ("hpc · node0", "Open MPI 5.0.7: pml ucx", "socket 1", "L3 32 MiB", "m[15]"):
+        assert text in texts(scene)
+    [slider] = view.controls()
+    slider.act(3)
+    view.pointer = (150.0, 150.0)
+    assert "worker 48 (m[48]) is bound to CPU 0" in texts(view.draw())
+    assert "site hpc, host node3: Example CPU, 2 sockets, 16 cores, 256 GB" in view.describe()
+
+
+@pytest.mark.parametrize(
+    "known",
+    [pilots("a", 1, 256, cores=128), {("a", 0): Pilot()}, {}],
+    ids=["large", "mute", "none"],
+)
+def test_any_machine_can_be_drawn_without_a_run(known):
+    board = Board(without_a_run(known), ["machine"])
+    assert_fits(board.view.draw(), marks=1400)
+    assert board.png() and board.text().startswith(f"The cluster: {len(known)} worker")
+
+
+def test_watch_shows_the_real_machine_before_a_run_and_its_ranks_after_one(shell, capsys):
+    shell.cell("%diel watch machine")
+    printed = capsys.readouterr().out
+    assert "The cluster: 4 workers" in printed and "worker 3 " in printed
+    assert socket.gethostname() in printed and "shared memory" in printed
+    shell.cell("%%diel run --size 2\npass")
+    shell.cell("%diel watch machine")
+    assert "(cell[1])" in capsys.readouterr().out

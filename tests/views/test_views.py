@@ -2,7 +2,6 @@ import io
 import json
 import os
 import pty
-import queue
 import subprocess
 import sys
 import termios
@@ -12,51 +11,16 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import one_module, until
+from views.stage import Browser, assert_fits, frame, imagined, sixty_four, texts
 
 import diel_ipy as dl
 from diel_ipy import views
-from diel_ipy.cluster.request import prepare
 from diel_ipy.executive import messages as m
-from diel_ipy.executive.facts import Activity, Block, LaunchKey, Position, Wait
 from diel_ipy.records import observations
 from diel_ipy.records.frames import PIXELS, FieldFrame
-from diel_ipy.serialise import Serialiser
 from diel_ipy.views.board import Board
 from diel_ipy.views.colours import LEVELS
-from diel_ipy.views.feed import Feed
 from diel_ipy.views.scene import WIDTH
-
-
-def texts(scene):
-    return [mark[2] for mark in scene.marks if mark[0] == "text"]
-
-
-def frame(blocks, step=1, **numbers):
-    made = [
-        Block(rank, step, b.shape, None, Serialiser().pack(b), (1,) * b.ndim, numbers, {})
-        for rank, b in enumerate(blocks)
-    ]
-    return m.Frame(LaunchKey(1, 0, 0, 0, 0), "f", tuple(made), False)
-
-
-def imagined(size=1, *events):
-    """A run that only hears of events, with no cluster behind it."""
-    request = prepare(one_module("pass", size), {}, None, None)
-    for event in events:
-        request.mirror.apply(event)
-    return dl.Run(request.mirror, request.serialiser, None)
-
-
-class Browser:
-    """The other end of a feed."""
-
-    def __init__(self, run, *names, deaf=False):
-        self.pictures = queue.Queue()
-        self.feed = Feed(Board(run, names), lambda *sent: self.pictures.put(sent), bool, deaf)
-
-    def next(self, kind="drawn"):
-        self.feed.receive({"kind": kind})
-        return self.pictures.get(timeout=60)
 
 
 def counting(diel, rows=100, columns=100):
@@ -99,7 +63,8 @@ def test_a_browser_that_has_not_drawn_the_last_picture_gets_no_other(cluster):
     for _ in range(2):
         until(lambda seen=run.mirror.snapshot: run.mirror.snapshot is not seen)
     assert browser.pictures.empty()
-    assert browser.next()[0]["state"] == "running"
+    browser.next()
+    assert browser.around["state"] == "running"
     browser.feed.close()
     assert run.mirror.listeners == []
 
@@ -125,24 +90,11 @@ def test_of_a_field_of_4000_by_4000_only_a_screenful_travels(cluster):
 
 
 def test_the_views_of_64_workers_stay_small_and_inside_the_picture():
-    key, ranks = LaunchKey(1, 0, 0, 0, 0), range(64)
-    heard = {("m", source): (1, 100 + source) for source in ranks}
-    run = imagined(
-        64,
-        m.Started(key, tuple(("local", rank) for rank in ranks), 0.0, ""),
-        frame([np.full((8, 512), rank) for rank in ranks]),
-        m.Snapshot(
-            *(1, {}, tuple(Position(key, r, (), Wait(f"recv from m[{r}]")) for r in ranks)),
-            *({(key, rank): Activity(2.0, 1.0, heard, ()) for rank in ranks}, {}),
-        ),
-    )
-    board = Board(run)
+    board = Board(sixty_four())
     scenes = [view.draw() for view in board.views]
     board.field.apart = True
     for scene in [*scenes, board.field.draw()]:
-        assert len(scene.marks) < 1300 and scene.height < 520
-        for x, y in (mark[1] for mark in scene.marks if mark[0] == "text"):
-            assert 0 < x < WIDTH and 0 < y < scene.height
+        assert_fits(scene)
     [slider] = [control for control in board.field.controls() if control.label == "From block"]
     slider.act(59)
     assert "63" in texts(board.field.draw())
@@ -282,3 +234,24 @@ def test_a_terminal_gets_a_progress_line_and_no_widget_is_imported():
     os.close(ours)
     os.close(theirs)
     assert done.stdout == b"[]\n" and "/5 launches" in written
+
+
+def test_the_boundaries_of_modules_that_show_nothing_are_curves_live_and_at_the_end(cluster):
+    def main(diel, level):
+        wall = diel.boundary("wall")
+        wall.insert(np.full(6, level))
+        diel.tuples.read("go", timeout=999)
+        wall.insert(np.full(6, 2 * level))
+
+    flow = dl.Workflow()
+    for name, level in (("sea", 1.0), ("air", 5.0)):
+        flow.module(name, main, settings={"level": level})
+    flow.boundary("wall", length=6, between=("sea", "air"))
+    run = cluster.submit(flow)
+    field = Board(run).field
+    until(lambda: "in air: values sampled from 5 to 5" in field.describe())
+    run.put("go")
+    run.wait()
+    assert "in sea: values sampled from 2 to 2" in field.describe()
+    assert {"boundary wall, in air", "boundary wall, in sea"} <= set(texts(field.draw()))
+    assert field.applies() and not run.mirror.fields

@@ -1,0 +1,68 @@
+"""The frames that a panel has ordered from a run, until it takes them."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from time import monotonic
+from typing import NamedTuple
+
+from diel_ipy.executive import messages as m
+from diel_ipy.records import Run
+from diel_ipy.records.frames import PIXELS, FieldFrame
+
+INTERVAL = 1 / 22
+"""The time between two frames. Each costs the ranks a little, and more are no smoother."""
+_ORDERED, _RENEWED = 33, 1.0
+"""The frames of one order, and the seconds to the next. If nobody looks, it soon runs out."""
+_KEPT = 4
+
+
+class Moment(NamedTuple):
+    time: float
+    frames: list[FieldFrame]
+
+
+class Stream:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.names: Sequence[str] = ()
+        self._moments: deque[Moment] = deque(maxlen=4 * _KEPT)
+        self._order: object = None
+        self._ordered_at = 0.0
+
+    def order(self, names: Sequence[str], pixels: float, steady: bool) -> None:
+        """Keep frames of these fields coming; or, unless `steady` and running, ask for one."""
+        run, now = self._run, monotonic()
+        if names != self.names:
+            self.names = names
+            self._moments.clear()
+        if not steady or run.state != "running":
+            self._order = None
+            run.ask_for_frames(names)
+            return
+        pixels = min(math.ceil(pixels), PIXELS)
+        if (names, pixels) != self._order or now > self._ordered_at + _RENEWED:
+            self._order, self._ordered_at = (names, pixels), now
+            for name in names:
+                run.control.send(m.WantFrame(run.number, name, pixels, _ORDERED, INTERVAL))
+
+    def note(self, event: m.Frame) -> bool:
+        """Call this on the thread that applies events. Return whether the frame is wanted."""
+        if event.field not in (names := self.names):
+            return False
+        fields = self._run.mirror.fields
+        frames = [frame for name in names if (frame := fields.get(name))]
+        self._moments.append(Moment(monotonic(), frames))
+        return True
+
+    def take(self) -> list[Moment]:
+        """Return what has come, with frames that came together as one moment."""
+        found: list[Moment] = []
+        while self._moments:
+            moment = self._moments.popleft()
+            if found and moment.time < found[-1].time + INTERVAL / 3:
+                moment = Moment(found.pop().time, moment.frames)
+            found.append(moment)
+        return found[-_KEPT:]
