@@ -122,7 +122,6 @@ def _run_on(cluster: Cluster | MpiJob, arguments: Namespace) -> int:
 
 def _report(run: Run, problems: list[DielError], arguments: Namespace) -> int:
     from diel_ipy.cli.as_json import as_json
-    from diel_ipy.cluster.losses import RESTARTED
 
     sys.set_int_max_str_digits(0)  # the results are the user's own
     results = {}
@@ -131,7 +130,7 @@ def _report(run: Run, problems: list[DielError], arguments: Namespace) -> int:
             results = run.results
     except DielError as error:
         problems.append(error)
-    told = "\n".join(f"{type(e).__name__}: {e}".replace(RESTARTED, "").rstrip() for e in problems)
+    told = "\n".join(f"{type(e).__name__}: {e}" for e in problems)
     if arguments.json:
         print(as_json(run.state, results, told), flush=True)
     elif results:
