@@ -35,6 +35,8 @@ class Booking:
     """How many sets of engines have died after being given it, and before starting it."""
     added_at: float = field(default_factory=time.monotonic)
     hopeful_at: float = field(default_factory=time.monotonic)
+    hopes_for_site: bool = False
+    """Whether it waits for a site that is starting, which no other run can keep from it."""
     sites: set[str] = field(default_factory=set)
     """Where it has had rings."""
 
@@ -159,13 +161,19 @@ class Bookings:
         mirror = booking.mirror
         holders = [other.mirror for other in self._runs.values() if other.started]
         names = ", ".join(f"run {holder.number} ({holder.state})" for holder in holders)
-        if holders and not booking.told and now > booking.added_at + _PATIENCE:
+        if (
+            holders
+            and not (booking.told or booking.hopes_for_site)
+            and now > booking.added_at + _PATIENCE
+        ):
             booking.told = True
             with mirror.changed:
                 mirror.transcript.note(f"diel: waiting for workers, which are held by {names}.")
         # Once it has been submitted, the executive sees to this.
-        if booking.submitted or not (
-            booking.awaited and holders and all(map(_is_starved, holders))
+        if (
+            booking.submitted
+            or booking.hopes_for_site
+            or not (booking.awaited and holders and all(map(_is_starved, holders)))
         ):
             booking.hopeful_at = now
         elif now > booking.hopeful_at + _PATIENCE:

@@ -200,6 +200,7 @@ class Conductor:
 
     def _admit(self, booking: Booking) -> bool:
         upkeep, mirror, busy = self.upkeep, booking.mirror, self._bookings.busy
+        booking.hopes_for_site = False
         if self.home.state != "running" or upkeep.unsafe:
             return False
         plan, larger = mirror.plan, booking.workers > self.home.workers
@@ -210,6 +211,8 @@ class Conductor:
                 return False
         else:
             fits = plan.least_workers <= self.home.workers
+        states = {site.state for site in upkeep.sites if site.on_its_way}
+        booking.hopes_for_site = not (fits or larger or states <= {"leaving"})
         if not fits and not larger and not self._tell_of_coming_sites(mirror):
             lack = fit.misfit_now(plan, upkeep.sites)
             self._bookings.fail(booking, upkeep.shortage(lack))

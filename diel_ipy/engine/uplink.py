@@ -26,7 +26,7 @@ class Uplink:
         self.bell = site.own_bell(MAIN)
         self._executive = site.bell(0, MAIN)
         self._side_thread = site.own_bell(SIDE)
-        self._last_sent = 0.0
+        self.last_sent = 0.0
         self._sending, self._receiving = threading.Lock(), threading.Lock()
         self.outbox = Outbox(site.post, self._sending, site.ring)
         """What `send_to` has left under way, which the side thread sees off."""
@@ -106,6 +106,6 @@ class Uplink:
                     self._commands.append(message)
 
     def _ring(self) -> None:
-        earlier, self._last_sent = self._last_sent, time.monotonic()
-        if self._executive and self._last_sent - earlier >= RECENT:
+        earlier, self.last_sent = self.last_sent, time.monotonic()
+        if self._executive and self.last_sent - earlier >= RECENT:
             self._executive.ring()
