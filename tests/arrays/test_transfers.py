@@ -124,7 +124,7 @@ def test_a_sender_runs_ahead_to_its_limit_and_then_waits_visibly(cluster):
 
     run = cluster.submit(pair(a, b, (1, 2)))
     text = "send_array to 'b', with 3.05 MB not yet received (the limit is 3 MB)"
-    until(lambda: any(at.wait and at.wait.text == text for at in run.mirror.positions))
+    until(lambda: any(at.wait and at.wait.text == text for at in run.mirror.snapshot.positions))
     assert run.tuples == [("sent", 0), ("sent", 1), ("sent", 2)]
     run.put("go")
     assert all(run.wait().results["b"])
