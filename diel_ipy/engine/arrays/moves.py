@@ -17,7 +17,7 @@ from diel_ipy.layouts.plans import Piece, Planner, Share
 from diel_ipy.transport.book import TAGS
 from diel_ipy.transport.gate import Gate
 from diel_ipy.transport.native import NativeRequest
-from diel_ipy.transport.polling import HEAVY
+from diel_ipy.transport.polling import GLANCES, HEAVY
 from diel_ipy.transport.requests import Transfer
 
 PIECE = 2**19
@@ -118,7 +118,10 @@ class Move:
                     book.sent[line] += 1
                 if own:
                     own(source, target)
-                if not (_all_done(requests) or _all_done(requests)):
+                for _ in GLANCES:
+                    if _all_done(requests):
+                        break
+                else:
                     describe = partial(self._describe, requests, receives, sends)
                     self._ledger.until(partial(_all_done, requests), describe, heavy)
             except BaseException:
