@@ -12,7 +12,8 @@ from diel_ipy.engine.links import Receipt, converted, copy_into, open_channel, r
 from diel_ipy.engine.seat import Seat
 from diel_ipy.errors import nearest
 from diel_ipy.layouts import overlap
-from diel_ipy.transport.channel import Arrival, Channel
+from diel_ipy.transport.channel import Arrival, Channel, DirectChannel
+from diel_ipy.transport.polling import HEAVY
 from diel_ipy.transport.wire import Parcel, Wire
 from diel_ipy.workflow import Who, checks
 from diel_ipy.workflow.plan import PlannedBoundary
@@ -236,6 +237,8 @@ class Boundary(Linked):
         self.points, self._values = self._open()
         self._calls: Counter[tuple[Who, bool]] = Counter()
         self._connect()
+        self._only = self._only_channel()
+        self._next = np.empty(len(self.points) if self._only else 0, self.dtype)
 
     def __repr__(self) -> str:
         return f"<{self._title}: points {self.points.start}:{self.points.stop} of {self._me}>"
@@ -285,6 +288,37 @@ class Boundary(Linked):
         if who.module in self._elastic:
             return Who(who.module), self._planned.declared.points[Who(who.module)]
         return who, self._planned.points.get(who, range(0))
+
+    def move(self, peer: str | None = None) -> None:
+        """Send, and then receive."""
+        only, values = self._only, self._values
+        if (
+            peer
+            or not only
+            or values.borrowers
+            or not (swap := only.swap(values.array, self._next))
+        ):
+            return super().move(peer)
+        came, parcel = swap
+        if came and parcel is None:
+            values.array, self._next = self._next, values.array
+            return None
+        if parcel:
+            values.lend(parcel)
+        if came:
+            values.writable(keep=False)[...] = self._next
+        else:
+            self._expect(None, "move", in_place=True).wait()
+        return self._wire.linger([parcel] if parcel else [])
+
+    def _only_channel(self) -> DirectChannel | None:
+        """Return the channel, if `move` is a swap of a few values, all of them, with one peer."""
+        if len(self._links) != 1 or self._values.array.nbytes >= HEAVY:
+            return None
+        peer, channel, _, part, concurrent = self._links[0]
+        mutual = self._follows(self._me, peer) and self._follows(peer, self._me)
+        plain = mutual and concurrent and part.start is None
+        return channel if plain and isinstance(channel, DirectChannel) else None
 
     def _follows(self, source: Who, target: Who) -> bool:
         if movement := self._planned.declared.movement:

@@ -1,5 +1,7 @@
 """Arrays, transfers and boundaries of modules that are resized while messages are in flight."""
 
+from contextlib import suppress
+
 import h5py
 import numpy as np
 import pytest
@@ -25,14 +27,15 @@ def resized(cluster, flow, *sizes):
     """Run `flow`, taking its modules through the given sizes in turn."""
     run = cluster.submit(flow)
     for module, size in sizes:
-        run.resize(module, size)
+        with suppress(dl.DielError):  # it has failed, as `wait` will say
+            run.resize(module, size)
 
         def reached(module=module, size=size):
             reports = [found for found in run.tuples if found[0] == module]
             return run.state != "running" or reports[-1:] == [(module, size)]
 
         until(reached)
-    if run.state == "running":
+    with suppress(dl.DielError):
         run.put("enough")
     return run.wait(60)
 
@@ -204,3 +207,58 @@ def test_one_rank_of_a_module_that_resizes_cannot_be_named(cluster):
     flow.boundary("wall", length=4, between=("a", "b"))
     with pytest.raises(dl.ModuleError, match="Name the whole module"):
         cluster.run(flow)
+
+
+def coupled(a, b):
+    flow = dl.Workflow()
+    flow.module("a", a, size=(1, 2))
+    flow.module("b", b)
+    flow.boundary("wall", length=4, between=("a", "b"))
+    return flow
+
+
+@pytest.mark.parametrize("call", ["recv_array", "irecv"])
+def test_a_resize_waits_for_a_receive_that_is_live(cluster, call):
+    def a(diel):
+        array, wall, request = diel.array(4), diel.boundary("wall"), None
+        if not diel.is_dynamic:
+            request = wall.irecv() if call == "irecv" else diel.recv_array(array, "b")
+        for _ in steps_until_told(diel, [array]):
+            if request and diel.allreduce(request.test(), "min"):
+                request = None
+        return list(wall.copy() if call == "irecv" else array.local)
+
+    def b(diel):
+        diel.tuples.take("send")
+        diel.boundary("wall").insert(numbered(4))
+        diel.send() if call == "irecv" else diel.send_array(filled(diel, 4), "a")
+
+    run = cluster.submit(coupled(a, b))
+    until(lambda: ("a", 2) in run.tuples)
+    run.resize("a", 1, wait=False)
+    until(lambda: any("resize waits" in decision.reason for decision in run.decisions))
+    assert ("a", 1) not in run.tuples
+    run.put("send")
+    until(lambda: ("a", 1) in run.tuples)
+    run.put("enough")
+    assert run.wait().results["a"] == [[0, 1, 2, 3]]
+
+
+def test_ranks_that_have_sent_unequally_cannot_be_resized(cluster):
+    def a(diel):
+        if diel.rank == 1:
+            diel.send()
+        for _ in steps_until_told(diel):
+            pass
+
+    with pytest.raises(dl.ModuleError, match=r"a\[1\] has sent to b\[0\] 1 times"):
+        resized(cluster, coupled(a, lambda diel: None), ("a", 2), ("a", 1))
+
+
+@pytest.mark.parametrize("call", ["ssend", "recv"])
+def test_a_deadlock_over_such_a_boundary_is_found(cluster, call):
+    def both(diel):
+        getattr(diel.boundary("wall"), call)()
+
+    with pytest.raises(dl.DeadlockError, match=rf"b\[0\] waits in {call} on 'wall' (to|from) a"):
+        cluster.run(coupled(both, both))

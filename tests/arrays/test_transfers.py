@@ -115,7 +115,7 @@ def test_a_sender_runs_ahead_to_its_limit_and_then_waits_visibly(cluster):
             diel.tuples.put("sent", turn)
 
     def b(diel):
-        diel.tuples.take("go")
+        diel.tuples.read("go")
         array, right = diel.array(125_000), []
         for turn in range(6):
             diel.recv_array(array, "a").wait()
@@ -235,3 +235,55 @@ def test_a_wrong_peer_or_array_is_explained(cluster):
     ):
         with pytest.raises(dl.ModuleError, match=complaint):
             cluster.run(pair(a, nothing))
+
+
+def test_transfers_that_are_cut_off_leave_nothing_for_the_next_run(cluster):
+    def a(diel):
+        array = filled(diel, 2_000_000, turn=diel.settings.get("turn", 0))
+        for _ in diel.steps(diel.settings.get("n")):
+            diel.send_array(array, "b", limit=30_000_000)
+
+    def b(diel):
+        array = diel.array(2_000_000, "cyclic")
+        for step in diel.steps(diel.settings.get("n")):
+            diel.recv_array(array, "a").wait()
+            if step == 1:
+                diel.tuples.put("going")
+        return is_right(array, 5)
+
+    run = cluster.submit(pair(a, b, (2, 2)))
+    until(lambda: run.tuples)
+    run.cancel()
+    until(lambda: run.state == "cancelled")
+    flow = dl.Workflow()
+    for name, code in (("a", a), ("b", b)):
+        flow.module(
+            name,
+            lambda diel, code=code, **settings: code(diel),
+            size=2,
+            settings={"n": 1, "turn": 5},
+        )
+    assert all(cluster.run(flow).results["b"])
+
+
+def test_a_transfer_holds_one_copy_on_the_senders_side_and_none_on_the_receivers(cluster):
+    def peak(diel, array, move):
+        import tracemalloc
+
+        tracemalloc.start()
+        move()
+        diel.barrier("all")
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most / array.local.nbytes
+
+    def a(diel):
+        array = diel.array((3000, 3000))
+        return peak(diel, array, lambda: diel.send_array(array, "b"))
+
+    def b(diel):
+        array = diel.array((3000, 3000), "cyclic(5),cyclic(3)")
+        return peak(diel, array, lambda: diel.recv_array(array, "a").wait())
+
+    results = cluster.run(pair(a, b, (1, 2))).results
+    assert 1 <= results["a"][0] < 1.4 and max(results["b"]) < 0.5
