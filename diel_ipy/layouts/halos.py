@@ -10,13 +10,12 @@ from diel_ipy.layouts.indices import Box
 
 Depths = tuple[int, ...]
 
+_IN_BLOCKS = ("block", "weighted")
+
 
 def depths_of(halo: Any, distribution: Distribution) -> Depths:
     """Return the depth on each axis, from one for all distributed axes or one for each axis."""
-    axes = len(distribution.shape)
-    kinds = ["custom"] * axes
-    if isinstance(distribution, Regular):
-        kinds = [axis.kind for axis in distribution.axes]
+    axes, kinds = len(distribution.shape), _kinds(distribution)
     depths: Any = halo
     if isinstance(halo, numbers.Integral):
         depths = [halo if kind != "*" or int(halo) < 0 else 0 for kind in kinds]
@@ -27,12 +26,28 @@ def depths_of(halo: Any, distribution: Distribution) -> Depths:
     ):
         raise ValueError(f"halo is a depth of 0 or more, or one for each axis, not {halo!r}")
     for axis, (kind, depth) in enumerate(zip(kinds, depths, strict=True)):
-        if depth and kind not in ("block", "weighted"):
+        if depth and kind not in _IN_BLOCKS:
             raise ValueError(
                 f"a halo lies on block and weighted axes, and axis {axis} of layout"
                 f" {distribution.name!r} is neither. Give a depth for each axis, 0 for that one."
             )
     return tuple(map(int, depths))
+
+
+def kept(halo: int | Depths, distribution: Distribution) -> int | Depths:
+    """Return as much of another array's `halo` as `distribution` can have."""
+    kinds = _kinds(distribution)
+    if not isinstance(halo, tuple):
+        if {"*", *_IN_BLOCKS}.issuperset(kinds):
+            return halo
+        halo = (halo,) * len(kinds)
+    return tuple(depth * (kind in _IN_BLOCKS) for depth, kind in zip(halo, kinds, strict=True))
+
+
+def _kinds(distribution: Distribution) -> list[str]:
+    if isinstance(distribution, Regular):
+        return [axis.kind for axis in distribution.axes]
+    return ["custom"] * len(distribution.shape)
 
 
 def padded(box: Box, depths: Depths) -> Box:

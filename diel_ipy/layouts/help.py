@@ -54,15 +54,14 @@ class Registry:
     def add_layout(self, name: str, owner: Owner) -> None:
         if not isinstance(name, str) or not name.isidentifier():
             raise ValueError(f"a layout's name is one word, such as 'snake', not {name!r}")
-        try:
-            parse(name, bare=True)
-        except ValueError:
-            self._owners[name] = owner
-        else:
+        if _is_built_in(name):
             raise ValueError(f"{name!r} is a built-in layout. Choose another name.")
+        self._owners[name] = owner
 
     def add_help(self, source: str, target: str, function: Help) -> None:
-        self._helps[self._family(source), self._family(target)] = function
+        # The source of a transfer may have a layout that only its own module has registered.
+        foreign = _text(source).isidentifier() and not _is_built_in(source)
+        self._helps[source if foreign else self._family(source), self._family(target)] = function
 
     def help_for(self, source: Distribution, target: Distribution) -> Help | None:
         return self._helps.get((source.family, target.family))
@@ -77,13 +76,17 @@ class Registry:
         return Regular(parsed.fitted(size) if elastic else parsed, shape, size)
 
     def _family(self, layout: str) -> str:
-        # The other side of a transfer may have a layout that only its own module has registered.
-        try:
-            return parse(_text(layout), self._owners, bare=True).family
-        except ValueError:
-            if layout.isidentifier():
-                return layout
-            raise
+        if _text(layout) in self._owners:
+            return layout
+        return parse(layout, self._owners, bare=True).family
+
+
+def _is_built_in(layout: str) -> bool:
+    try:
+        parse(layout, bare=True)
+    except ValueError:
+        return False
+    return True
 
 
 def _text(layout: Any) -> str:

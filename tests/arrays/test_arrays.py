@@ -97,6 +97,17 @@ def test_rebalancing_follows_the_times_and_keeps_values_and_edge(ranks):
     assert ranks(main, 3)[::2] == [("block", 40, 40, True, 7), ("block", 10, 10, True, 7)]
 
 
+def test_a_halo_is_kept_on_the_axes_that_can_have_it(ranks):
+    def main(diel):
+        a = filled(diel, (12, 4), "block,cyclic", halo=(2, 0))
+        a.rebalance(1.0 + diel.rank)
+        b = filled(diel, (12, 4), halo=1)
+        moved = [b.redistribute(layout).halo for layout in ("*,block", "cyclic,block", "proxy")]
+        return a.halo, is_right(a), a.layout.startswith("weighted"), moved
+
+    assert ranks(main, 4) == [((2, 0), True, True, [(0, 1), (0, 1), (0, 0)])] * 4
+
+
 def test_rebalancing_measures_work_and_not_waiting(ranks):
     def main(diel):
         import time

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from diel_ipy.layouts.indices import Array
 
 _HARMLESS = frozenset({"shape", "dtype", "ndim", "size", "nbytes", "itemsize"})
+_LIKE = (np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.shape)
 
 
 def refuse() -> NoReturn:
@@ -59,7 +61,7 @@ class Blank(NDArrayOperatorsMixin):
         self[...] = value
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        inputs = tuple(item._values() if isinstance(item, Blank) else item for item in inputs)
+        inputs = _opened(inputs)
         outs = keywords.get("out", ())
         blanks = [out for out in outs if isinstance(out, Blank)]
         for blank in blanks if "where" in keywords else ():
@@ -71,5 +73,21 @@ class Blank(NDArrayOperatorsMixin):
             blank._filled()
         return result
 
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        first, *rest = arguments or [None]
+        overwrites = function is np.copyto and len(rest) == 1 and "where" not in keywords
+        if first is self and (overwrites or function in _LIKE):
+            result = function(self._memory, *rest, **keywords)
+            if overwrites:
+                self._filled()
+            return result
+        return function(*_opened(arguments), **{k: _opened(v) for k, v in keywords.items()})
+
     def _values(self) -> Array:
         return refuse() if self._is_blank() else self._memory
+
+
+def _opened(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return tuple(map(_opened, given)) if isinstance(given, tuple) else [*map(_opened, given)]
+    return given._values() if isinstance(given, Blank) else given

@@ -13,7 +13,8 @@ from diel_ipy.engine.arrays.memory import Memory
 from diel_ipy.engine.arrays.moves import PIECE, Move, Mover
 from diel_ipy.engine.arrays.sketches import Sketcher
 from diel_ipy.engine.seat import Seat
-from diel_ipy.layouts.distribution import Distribution, Regular, Shape
+from diel_ipy.layouts import halos
+from diel_ipy.layouts.distribution import Distribution, Shape
 from diel_ipy.layouts.help import Registry, check_hint
 from diel_ipy.layouts.indices import Array
 from diel_ipy.layouts.plans import Planner, Side
@@ -67,11 +68,7 @@ class Workshop:
     def like(self, form: Form, layout: str, halo: Any) -> Form:
         """Return `form` in another layout. With no `halo`, its depth is kept where it can be."""
         if halo is None:
-            bare = self.form(layout, form.shape, form.dtype, 0)
-            halo = form.halo if bare.in_blocks else 0
-            if isinstance(halo, tuple) and isinstance(bare.distribution, Regular):
-                axes = bare.distribution.axes
-                halo = tuple(n * (axis.kind != "*") for n, axis in zip(halo, axes, strict=True))
+            halo = halos.kept(form.halo, self.form(layout, form.shape, form.dtype, 0).distribution)
         return self.form(layout, form.shape, form.dtype, halo)
 
     def mover(self) -> Mover:
