@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from diel_ipy.engine import tiles
 from diel_ipy.engine.seat import Seat
@@ -22,6 +22,7 @@ from diel_ipy.workflow.saving.data import is_literal
 
 if TYPE_CHECKING:
     from diel_ipy.engine.diel import Diel
+    from diel_ipy.engine.steps import Steps
 
 _LOOPS, _START = "checkpointed loops", "checkpointed step"
 
@@ -36,8 +37,8 @@ class _Found(NamedTuple):
 
 
 class Checkpoints:
-    def __init__(self, diel: Diel, seat: Seat, carry: Iterable[Any]) -> None:
-        self._diel, self._seat, self._carry = diel, seat, list(carry)
+    def __init__(self, diel: Steps, seat: Seat, carry: Iterable[Any]) -> None:
+        self._diel, self._seat, self._carry = cast("Diel", diel), seat, list(carry)
         self.every = seat.declared.every or EVERY
         self._lineage = secrets.token_hex(8)
         """Shared by the checkpoints that continue one another."""
