@@ -35,11 +35,14 @@ def start_bytes(begin: Callable[..., Any], data: Any, *arguments: Any) -> Any:
         block.Free()
 
 
-def capacity(buf: Any) -> int:
-    """Return how many bytes of a message fit in `buf`, given in any of mpi4py's forms."""
+def capacity(buf: Any, shares: int = 1, writing: bool = True) -> int:
+    """Return the bytes of a message that fills `buf`, given in any of mpi4py's forms.
+
+    A collective divides a buffer that has no count into `shares`, and this is for one of them.
+    """
     data, *rest = buf if isinstance(buf, list | tuple) else [buf]
     memory = MPI.buffer(b"" if data is None else data)
-    if memory.readonly and len(memory):
+    if writing and memory.readonly and len(memory):
         raise BufferError("cannot receive into a buffer that is read-only")
     kind = rest.pop() if rest and isinstance(rest[-1], MPI.Datatype | str) else _format(data)
     datatype = MPI.Datatype.fromcode(kind) if isinstance(kind, str) else kind
@@ -47,7 +50,7 @@ def capacity(buf: Any) -> int:
         rest = list(rest[0])
     count, skipped, *_ = *rest, None, None
     if count is None:
-        count = len(memory) // (datatype.extent or 1) - (skipped or 0)
+        count = (len(memory) // (datatype.extent or 1) - (skipped or 0)) // shares
     return int(count * datatype.size)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from mpi4py import MPI
 
 from diel_ipy.transport.book import Book
+from diel_ipy.transport.buffers import TRUNCATES, capacity
 from diel_ipy.transport.gate import Gate
 from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.polling import EAGER
@@ -125,7 +126,7 @@ class Collectives:
     # These three are most of what a solver calls, so they skip `gated`'s handling of arguments.
 
     def Bcast(self, buf: Any, root: int = 0) -> None:
-        size = getattr(buf, "nbytes", None)
+        size = getattr(buf, "nbytes", None) if TRUNCATES else capacity(buf, writing=False)
         self._gate.through(f"Bcast(root={root})", self._book.raw.Bcast, size, buf, root)
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: Any = MPI.SUM, root: int = 0) -> None:
@@ -156,13 +157,39 @@ def _namer(owner: Any, name: str) -> Callable[[tuple[Any, ...], dict[str, Any]],
     return call if agreed else lambda arguments, keywords: name
 
 
+def _check_room(
+    comm: Collectives, name: str, call: str, sendbuf: Any, recvbuf: Any, root: int = 0
+) -> None:
+    """Raise on all ranks if one would be sent more than it has room for."""
+    ranks, here = len(comm._book.ranks), comm._rooted(name, root)
+    sent = room = None
+    if recvbuf is not MPI.IN_PLACE and (here or name != "Gather"):
+        room = capacity(recvbuf, 1 if name == "Scatter" else ranks)
+    if sendbuf is MPI.IN_PLACE:
+        sent = room
+    elif here or name != "Scatter":
+        sent = capacity(sendbuf, ranks if name in ("Scatter", "Alltoall") else 1, writing=False)
+
+    def extremes(all_: list[Any]) -> list[Any]:
+        most = max((sent for sent, _ in all_ if sent is not None), default=0)
+        return [(most, min((room for _, room in all_ if room is not None), default=most))] * ranks
+
+    most, least = comm._gate.meet(call, (sent, room), extremes)
+    if most > least:
+        raise ValueError(f"in {call}, a rank sends {most:,} bytes to one with room for {least:,}")
+
+
 def gated(owner: Any, name: str) -> Callable[..., Any]:
-    namer, equal = _namer(owner, name), name in ("Scan", "Exscan")
+    namer = _namer(owner, name)
+    equal = name in ("Scan", "Exscan", "Allgather", "Alltoall")  # or MPICH would abort
 
     def method(self: Collectives, *arguments: Any, **keywords: Any) -> Any:
         size = getattr(arguments[0], "nbytes", None) if equal and arguments else None
+        call = namer(arguments, keywords)
+        if not TRUNCATES and name in ("Gather", "Scatter", "Allgather", "Alltoall"):
+            _check_room(self, name, call, *arguments, **keywords)
         native = partial(getattr(self._book.raw, name), *arguments, **keywords)
-        return self._gate.through(namer(arguments, keywords), native, size)
+        return self._gate.through(call, native, size)
 
     return method
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from diel_ipy.transport.point_to_point import PointToPoint
 
 Status = MPI.Status | None
-NO_BUFFER = (TypeError, ValueError, KeyError, BufferError)
+REFUSALS = (TypeError, ValueError, KeyError, BufferError, OverflowError, MPI.Exception)
 """What mpi4py raises when it is given something that it cannot receive into."""
 
 
@@ -61,12 +61,18 @@ class Message:
                 self._raw.Recv(buf)
             else:
                 self.Irecv(buf).wait()
-        except NO_BUFFER:
-            self.abandon()
+        except REFUSALS as error:
+            self.refused(error)
             raise
         self._ledger.pending.pop(self, None)
         if status is not None:
             copy_status(self._status, status)
+
+    def refused(self, error: Exception) -> None:
+        """Be rid of a message that could not be received."""
+        if isinstance(error, MPI.Exception) and error.Get_error_class() == MPI.ERR_TRUNCATE:
+            self._raw = None  # MPI has used the handle up, but leaves it as it was
+        self.abandon()
 
     def data(self, status: Status = None) -> Any:
         data, request = self._into_new_memory()
@@ -179,7 +185,7 @@ class BufferReceive(ObjectReceive):
     def _begin(self, message: Message) -> Request:
         try:
             return message.Irecv(self._into)
-        except (*NO_BUFFER, OverflowError, MPI.Exception) as error:
+        except REFUSALS as error:
             _, transfer = message._into_new_memory()
             transfer.error = error  # for this request's wait, not for whichever found the message
             return transfer

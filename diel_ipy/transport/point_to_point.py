@@ -7,6 +7,7 @@ and no request or description until it has to wait.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from diel_ipy.executive import facts
 from diel_ipy.transport.book import TAGS, Book
 from diel_ipy.transport.buffers import BLOCK, TRUNCATES, start_bytes
 from diel_ipy.transport.ledger import Ledger
-from diel_ipy.transport.matched import NO_BUFFER, BufferReceive, ObjectReceive, Status, unpickled
+from diel_ipy.transport.matched import REFUSALS, BufferReceive, ObjectReceive, Status, unpickled
 from diel_ipy.transport.matched import Message as Message
 from diel_ipy.transport.polling import EAGER, GLANCES
 from diel_ipy.transport.requests import Prequest, Request, Sent, Transfer, advance, copy_status
@@ -104,8 +105,8 @@ class PointToPoint:
             return Message(raw, status, self._ledger).Recv(buf)
         try:
             raw.Recv(buf)
-        except NO_BUFFER:
-            Message(raw, status, self._ledger).abandon()
+        except REFUSALS as error:
+            Message(raw, status, self._ledger).refused(error)
             raise
 
     def _receive_bytes(
@@ -296,4 +297,5 @@ class PointToPoint:
 
 
 def _detach_buffer() -> None:
-    MPI.Detach_buffer()
+    with suppress(MPI.Exception):  # Open MPI objects if the module has done it itself
+        MPI.Detach_buffer()

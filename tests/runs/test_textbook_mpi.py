@@ -163,6 +163,17 @@ PROGRAMS = {
         comm.Bcast(whole, root=1)
         out = [whole.tolist(), total.tolist(), each.tolist()]
     """,
+    "equal shares": """
+        mine, whole, out = np.full(2, rank + 1.0), np.zeros(6), []
+        comm.Gather(mine, whole if rank == 1 else None, root=1)
+        comm.Scatter(whole if rank == 1 else None, MPI.IN_PLACE if rank == 1 else mine, 1)
+        comm.Allgather(sendbuf=[mine, 1, MPI.DOUBLE], recvbuf=[whole, 1, MPI.DOUBLE])
+        out.append(whole.tolist())
+        comm.Allgather(MPI.IN_PLACE, whole)
+        comm.Alltoall(whole + rank, whole)
+        comm.Bcast([mine, 1, MPI.DOUBLE], 2)
+        out += [whole.tolist(), mine.tolist()]
+    """,
     "nonblocking collectives": """
         total, word = np.zeros(1), np.array([rank])
         requests = [comm.Iallreduce(np.ones(1), total), comm.Ibcast(word, root=2)]
