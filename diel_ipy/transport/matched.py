@@ -10,7 +10,7 @@ from mpi4py.MPI import ANY_SOURCE, ANY_TAG
 from diel_ipy.executive import facts
 from diel_ipy.transport.buffers import capacity, size_of, start_bytes, too_long
 from diel_ipy.transport.ledger import Ledger
-from diel_ipy.transport.polling import EAGER
+from diel_ipy.transport.polling import EAGER, GLANCES
 from diel_ipy.transport.post import empty_buffer
 from diel_ipy.transport.requests import Request, copy_status
 
@@ -44,6 +44,17 @@ class Message:
         self._ledger.track(request)
         return request
 
+    def _finish(self, raw: Any) -> None:
+        """Wait for the rest of the message. One of a few kilobytes is not worth a request."""
+        try:
+            for _ in GLANCES:
+                if raw.Test():
+                    return
+        except MPI.Exception:
+            self._ledger.unsafe = "an MPI request ended in an error"
+            raise
+        self._follow(raw).wait()
+
     def _into_new_memory(self) -> tuple[Any, Request]:
         data = empty_buffer(self._size)
         return data, self._follow(start_bytes(self._raw.Irecv, data))
@@ -57,10 +68,12 @@ class Message:
 
     def Recv(self, buf: Any, status: Status = None) -> None:
         try:
-            if self._size <= EAGER and too_long(self._size, buf) is None:
+            if too_long(self._size, buf) is not None:
+                self.Irecv(buf).wait()
+            elif self._size <= EAGER:
                 self._raw.Recv(buf)
             else:
-                self.Irecv(buf).wait()
+                self._finish(self._raw.Irecv(buf))
         except REFUSALS as error:
             self.refused(error)
             raise
@@ -75,8 +88,9 @@ class Message:
         self.abandon()
 
     def data(self, status: Status = None) -> Any:
-        data, request = self._into_new_memory()
-        request.wait()
+        data = empty_buffer(self._size)
+        self._finish(start_bytes(self._raw.Irecv, data))
+        self._ledger.pending.pop(self, None)
         if status is not None:
             copy_status(self._status, status)
         return data
