@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PEERS ?= .venv-bench
 
-.PHONY: demo test lab lint
+.PHONY: demo test lab lint bench bench-wide bench-docs
 
 demo: .venv/installed
 	$(BIN)/diel demo
@@ -17,6 +18,21 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# ROW="tuples chain" chooses rows, and OPTIONS=--help lists them.
+bench: .venv/installed $(PEERS)/installed
+	$(BIN)/python -m benchmarks.speed --peers $(PEERS) $(OPTIONS) $(ROW)
+
+bench-wide: .venv/installed
+	$(BIN)/python -m benchmarks.wide $(OPTIONS) $(ROW)
+
+bench-docs: .venv/installed
+	$(BIN)/python -m benchmarks.report $(OPTIONS)
+
+$(PEERS)/installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

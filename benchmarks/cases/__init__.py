@@ -1,0 +1,1 @@
+"""The cases of `make bench-wide`: every other feature, small and large."""

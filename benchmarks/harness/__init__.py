@@ -1,0 +1,1 @@
+"""What all benchmarks share: sizes, taking turns, processes, figures and the command line."""

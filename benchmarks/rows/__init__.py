@@ -1,0 +1,1 @@
+"""The rows of `make bench`: the work for which the project has targets."""
