@@ -44,12 +44,11 @@ def _of_arrays(comm: Collectives, value: Any, op: str) -> Any:
     if array.dtype.kind == "b" and op in ("sum", "prod"):
         array = array.astype(int)
     call = f"allreduce({op}) of shape {array.shape}"
-    if array.nbytes >= HEAVY and array.dtype.char in "ilfdFD" and array.dtype.isnative:
-        native = _native_op(op, array.dtype.kind)
-        if native is not None:
-            total = np.empty_like(array)
-            call = f"{call} {array.dtype}"
-            comm._gate.through(call, comm._book.raw.Allreduce, None, array, total, native)
+    if array.size >= HEAVY // 8:  # not its bytes, which may differ from rank to rank
+        dtype = np.result_type(*comm._gate.meet(call, array.dtype.str, _to_all))
+        if (native := _native_op(op, dtype.char)) is not None:
+            mine, total = array.astype(dtype, copy=False), np.empty(array.shape, dtype)
+            comm._gate.through(call, comm._book.raw.Allreduce, None, mine, total, native)
             return total
 
     # An array takes several times as long to pickle as its bytes do.
@@ -65,8 +64,12 @@ def _of_arrays(comm: Collectives, value: Any, op: str) -> Any:
     return shaped(comm._gate.meet(call, flat(array), combine)).copy()
 
 
-def _native_op(op: str, kind: str) -> MPI.Op | None:
-    """Return MPI's operation, unless it would lose a NaN or has no meaning for this `kind`."""
-    if op in ("sum", "prod"):
+def _to_all(values: list[Any]) -> list[Any]:
+    return [sorted(set(values))] * len(values)
+
+
+def _native_op(op: str, code: str) -> MPI.Op | None:
+    """Return MPI's operation for this type code, unless there is none or it would lose a NaN."""
+    if op in ("sum", "prod") and code in "ilfdFD":
         return MPI.SUM if op == "sum" else MPI.PROD
-    return (MPI.MAX if op == "max" else MPI.MIN) if kind == "i" else None
+    return {"max": MPI.MAX, "min": MPI.MIN}[op] if code in "il" else None

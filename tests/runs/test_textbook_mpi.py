@@ -307,6 +307,7 @@ def test_users_operations_do_not_run_out(cluster):
     ("op", "numbers", "expected"),
     [
         ("sum", [1, 2, 3], 6),
+        ("sum", [1, np.float32(2), 0.5], 3.5),
         ("prod", [2, 3, 4.0], 24.0),
         ("max", [1, 5, 2], 5),
         ("min", [np.float32(4), np.float32(2), np.float32(3)], 2),
