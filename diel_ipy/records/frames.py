@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from diel_ipy.errors import DielError
 from diel_ipy.executive.facts import Edge
+from diel_ipy.executive.frames import extent, origins
 from diel_ipy.executive.messages import Frame
-from diel_ipy.executive.steering import extent, origins
 from diel_ipy.serialise import Serialiser, packed_size
 
 if TYPE_CHECKING:

@@ -163,10 +163,8 @@ class Feed:
         news, self._news = self._news, False
         if moments and not (news or over or self._deaf) and self._mirror.state == "running":
             anew, draw = now > self._drawn_at + _REDRAW, self._board.field.draw_moving
-            scenes = [
-                (when - moments[0].time, draw(frames, anew and not number))
-                for number, (when, frames) in enumerate(moments)
-            ]
+            spacing = min((now - self._sent_at) / len(moments), _BATCH)
+            scenes = [(n * spacing, draw(one, anew and not n)) for n, one in enumerate(moments)]
         elif moments or news or over or view.animated or now > self._sent_at + _REFRESH:
             anew, scenes = True, [(0.0, view.draw())]
         else:

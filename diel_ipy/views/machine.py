@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping
+from socket import gethostname
 from typing import Any, NamedTuple
+
+import psutil
 
 from diel_ipy.errors import counted
 from diel_ipy.executive.facts import Address, Pilot
@@ -47,11 +51,11 @@ class _Host(NamedTuple):
 
     @property
     def cpus(self) -> set[int]:
-        return {cpu for socket in self.sockets for core in socket for cpu in core}
+        return {cpu for cores in self.sockets for core in cores for cpu in core}
 
     def is_bound(self, sitter: _Sitter) -> bool:
         """Whether it is kept to one core, of several."""
-        cores = [core for socket in self.sockets for core in socket]
+        cores = [core for own in self.sockets for core in own]
         own = set(sitter.affinity)
         return len(cores) > 1 and bool(own) and any(own <= set(core) for core in cores)
 
@@ -83,6 +87,7 @@ class MachineView(View):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._first, self._all_fit = 0, True
+        self._seen: dict[Address, int] = {}
 
     def applies(self) -> bool:
         return len({(at[0], pilot.host) for at, pilot in self.mirror.pilots.items()}) > 1
@@ -109,7 +114,8 @@ class MachineView(View):
         self._all_fit = shown == len(hosts)
         loose = any(not h.is_bound(s) for h in hosts[self._first :][:shown] for s in h.sitters)
         note = (
-            "A rank that is not bound (outlined) may move, and is drawn where it started." * loose
+            "A rank that is not bound (outlined) may move, and is drawn where it was last seen."
+            * loose
         )
         more = "" if self._all_fit else f"{shown} of {len(hosts)} hosts"
         scene.text((MARGIN, y + 8), pointed or note, "ink" if pointed else "soft", SMALL, room=790)
@@ -141,9 +147,17 @@ class MachineView(View):
         hosts: dict[tuple[str, str], _Host] = {}
         for address, pilot in mirror.pilots.items():
             host = hosts.setdefault((address[0], pilot.host), _Host(address[0], pilot, []))
-            place = pilot.details.get("cpu"), pilot.details.get("affinity", [])
+            place = self._cpu(address, pilot), pilot.details.get("affinity", [])
             host.sitters.append(_Sitter(address[1], *ranks.get(address, ("", "series6")), *place))
         return list(hosts.values())
+
+    def _cpu(self, address: Address, pilot: Pilot) -> int | None:
+        """A rank on the kernel's own host can be looked up. Others said where they started."""
+        alive = not self.mirror.over or not self.mirror.plan.groups
+        if alive and pilot.pid and pilot.host == gethostname():
+            with contextlib.suppress(psutil.Error, AttributeError):  # only some systems tell
+                self._seen[address] = psutil.Process(pilot.pid).cpu_num()
+        return self._seen.get(address, pilot.details.get("cpu"))
 
     def _draw_host(self, scene: Scene, host: _Host, top: float) -> tuple[float, str]:
         """Return where it ends, and the words for the core under the pointer."""
@@ -155,7 +169,7 @@ class MachineView(View):
         used = {sitter.cpu for sitter in host.sitters}
         sockets = list(enumerate(host.sockets))
         if len(sockets) > _SOCKETS:
-            sockets.sort(key=lambda socket: not any(used.intersection(c) for c in socket[1]))
+            sockets.sort(key=lambda one: not any(map(used.intersection, one[1])))
             sockets = sorted(sockets[:_SOCKETS])
         across = min(len(sockets), 2)
         width, y, pointed = (_RIGHT - _LEFT + 12) / across, top + 54, ""
@@ -185,7 +199,7 @@ class MachineView(View):
         def bar(first: int, last: int, fill: str, ink: str, *texts: str) -> Box:
             box = Box(room.x + first * width, y, (last + 1 - first) * width - gap, _ROW - 3)
             scene.rect(box, fill, radius=min(4, box.width / 4))
-            if text := next((t for t in texts if text_width(t, SMALL) < box.width), ""):
+            if text := next((t for t in texts if text_width(t, SMALL) < box.width - 4), ""):
                 scene.text(box.centre, text, ink, SMALL, "middle")
             return box
 
@@ -208,8 +222,8 @@ class MachineView(View):
         label("cores")
         usable = {cpu for sitter in host.sitters for cpu in sitter.affinity} or host.cpus
         for n, core in enumerate(cores):
-            looks = ("blue", "paper") if usable.intersection(core) else ("faint", "soft")
-            bar(n, n, *looks, f"CPU {ranges(core)}", str(core[0]))
+            looks = ("ink", "paper") if usable.intersection(core) else ("faint", "soft")
+            bar(n, n, *looks, *[f"CPU {ranges(core)}"] * (width > 76), str(core[0]))
         y += _ROW
         label("ranks")
         first_row, bottom, pointed = y, y + _ROW, ""
@@ -222,7 +236,9 @@ class MachineView(View):
                     bar(n, n, "faint", "ink", f"and {left} more", f"+{left}")
                     break
                 full = f"{sitter.name}: {sitter.rank}".removesuffix(": ")
-                texts = (full, sitter.rank or full, str(sitter.worker))
+                rank = sitter.rank.rpartition("[")[2][:-1]
+                wide = (full, sitter.rank or full) if width > 76 else ()
+                texts = (*wide, rank or "idle")
                 if host.is_bound(sitter):
                     bar(n, n, sitter.colour, "black", *texts)
                 else:
@@ -231,7 +247,7 @@ class MachineView(View):
             strip = Box(room.x + n * width, room.y, width, max(bottom, y) - room.y)
             if self.pointer and strip.holds(self.pointer):
                 seats = "; ".join(_seat(host, sitter) for sitter in here[:2])
-                pointed = seats or f"No rank started on CPU {ranges(core)}."
+                pointed = seats or f"No rank was seen on CPU {ranges(core)}."
         return bottom, pointed
 
 
@@ -246,4 +262,4 @@ def _seat(host: _Host, sitter: _Sitter) -> str:
     if host.is_bound(sitter):
         return f"{who} is bound to CPU {ranges(sitter.affinity)}"
     may = f"may use CPUs {ranges(sitter.affinity)}" if sitter.affinity else "is not bound"
-    return f"{who} {may}" + ("" if sitter.cpu is None else f", and started on {sitter.cpu}")
+    return f"{who} {may}" + ("" if sitter.cpu is None else f", and was last seen on {sitter.cpu}")

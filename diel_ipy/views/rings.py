@@ -17,7 +17,7 @@ from diel_ipy.views import groups, timeline
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Scene, text_width
 from diel_ipy.views.view import View
 
-_ROWS, _CYCLE = 4, 12
+_ROWS, _CYCLE, _HEIGHT = 4, 12, 490
 _RIGHT = WIDTH - MARGIN
 
 
@@ -103,17 +103,18 @@ class RingsView(View):
 
     def _draw_doings(self, scene: Scene, y: float) -> float:
         doings = self._doings()
-        if len(doings) > _ROWS:  # then those that wait or have failed come first
+        rows = max(min(int(_HEIGHT - y) // 22 - 1, _ROWS), 2)
+        if len(doings) > rows:  # then those that wait or have failed come first
             doings.sort(key=lambda doing: doing.colour not in ("red", "orange"))
         if not doings and self.mirror.over:
             return y
-        more = f" ({len(doings) - _ROWS} more not shown)" if len(doings) > _ROWS else ""
+        more = f" ({len(doings) - rows} more not shown)" if len(doings) > rows else ""
         scene.heading(
             (MARGIN, y + 8), ("Ranks at the end" if self.mirror.over else "Ranks now") + more
         )
         names = min(max((text_width(d.who, SMALL) for d in doings), default=0) + 14, 280)
         whats = min(max((text_width(d.what, SMALL) for d in doings), default=0) + 10, 330)
-        for row, doing in enumerate(doings[:_ROWS]):
+        for row, doing in enumerate(doings[:rows]):
             at, x = y + 32 + 22 * row, MARGIN + 18
             scene.dot((MARGIN + 5, at), doing.colour)
             scene.text((x, at), doing.who, size=SMALL, room=names)
@@ -121,8 +122,8 @@ class RingsView(View):
             x += round(names + max(whats, 180))
             scene.text((x, at), doing.where, "soft", SMALL, font="mono", room=_RIGHT - x)
         # While it runs the height stays, so that the controls below do not jump about.
-        widest = min(self.mirror.plan.workers, _ROWS)
-        return y + 22 + 22 * (min(len(doings), _ROWS) if self.mirror.over else widest)
+        widest = min(self.mirror.plan.workers, rows)
+        return y + 22 + 22 * (min(len(doings), rows) if self.mirror.over else widest)
 
     def _draw_deadlock(self, scene: Scene, y: float, positions: Sequence[Position]) -> float:
         shown, plan = positions[:_CYCLE], self.mirror.plan

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 _SOON, _LATE = 0.3, 1.0
 """Seconds after which a run of several launches, and of a single one, is worth a view."""
-_FRAMES = 0.2
-"""Seconds between the frames that are fetched for a replay or a progress line."""
+_FRAMES = 0.17
+"""Seconds after a frame at which the next is fetched, for a replay or a progress line."""
 
 
 class Stand:
@@ -35,7 +35,7 @@ class Stand:
         self._panel: Panel | None = None
         self._line: ProgressLine | None = None
         self._started: float | None = None
-        self._asked = 0.0
+        self._latest: dict[str, tuple[object, float]] = {}
         self._worthwhile = False
 
     def update(self) -> None:
@@ -45,12 +45,7 @@ class Stand:
         self._started = self._started or now
         patience = _SOON if mirror.plan.launches > 1 else _LATE
         self._worthwhile = bool(mirror.fields) or now - self._started > patience
-        if now - self._asked > _FRAMES:
-            self._asked = now
-            with mirror.changed:
-                names = list(islice(mirror.fields, REELS))
-            live = self._panel.streamed() if self._panel else ()
-            self._run.ask_for_frames(name for name in names if name not in live)
+        self._ask_for_frames(now)
         if self._worthwhile and self._browser:
             self._panel = self._panel or open_panel(self._run)
         elif self._worthwhile and not self._notebook:
@@ -58,6 +53,18 @@ class Stand:
 
             self._line = self._line or ProgressLine(self._run)
             self._line.update()
+
+    def _ask_for_frames(self, now: float) -> None:
+        """Ask for those of the fields that no panel is fetching."""
+        with self._mirror.changed:
+            fields = list(islice(self._mirror.fields.items(), REELS))
+        for name, frame in fields:
+            known, since = self._latest.get(name, (frame, 0.0))
+            if frame is known and now - since > _FRAMES:
+                self._run.ask_for_frames([name])
+            elif frame is known:
+                continue
+            self._latest[name] = frame, now
 
     def make_way(self) -> None:
         """Output is about to be written."""

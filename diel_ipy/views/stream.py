@@ -6,7 +6,6 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from time import monotonic
-from typing import NamedTuple
 
 from diel_ipy.executive import messages as m
 from diel_ipy.records import Run
@@ -14,21 +13,16 @@ from diel_ipy.records.frames import PIXELS, FieldFrame
 
 INTERVAL = 1 / 22
 """The time between two frames. Each costs the ranks a little, and more are no smoother."""
-_ORDERED, _RENEWED = 33, 1.0
+_ORDERED, _RENEWED = 50, 1.0
 """The frames of one order, and the seconds to the next. If nobody looks, it soon runs out."""
 _KEPT = 4
-
-
-class Moment(NamedTuple):
-    time: float
-    frames: list[FieldFrame]
 
 
 class Stream:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.names: Sequence[str] = ()
-        self._moments: deque[Moment] = deque(maxlen=4 * _KEPT)
+        self._moments: deque[tuple[str, list[FieldFrame]]] = deque(maxlen=4 * _KEPT)
         self._order: object = None
         self._ordered_at = 0.0
 
@@ -54,15 +48,18 @@ class Stream:
             return False
         fields = self._run.mirror.fields
         frames = [frame for name in names if (frame := fields.get(name))]
-        self._moments.append(Moment(monotonic(), frames))
+        self._moments.append((event.field, frames))
         return True
 
-    def take(self) -> list[Moment]:
-        """Return what has come, with frames that came together as one moment."""
-        found: list[Moment] = []
+    def take(self) -> list[list[FieldFrame]]:
+        """Return the frames of each picture that is due. One picture moves each field on once."""
+        found: list[list[FieldFrame]] = []
+        moved: set[str] = set()
         while self._moments:
-            moment = self._moments.popleft()
-            if found and moment.time < found[-1].time + INTERVAL / 3:
-                moment = Moment(found.pop().time, moment.frames)
-            found.append(moment)
-        return found[-_KEPT:]
+            name, frames = self._moments.popleft()
+            if name in moved or not found:
+                found.append(frames)
+                moved.clear()
+            found[-1] = frames
+            moved.add(name)
+        return found[:: -(len(found) // (_KEPT + 1) + 1)][::-1]

@@ -19,7 +19,7 @@ from diel_ipy.views.colours import series
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Point, Scene, text_width
 from diel_ipy.views.wording import duration
 
-_BARS, _MARKS, _LISTED, _TOLD = 600, 200, 2, 12
+_BARS, _MARKS, _TOLD = 600, 200, 12
 _RIGHT = WIDTH - MARGIN
 _ACTIONS = {"grow": "green", "shrink": "red", "keep": "soft"}
 
@@ -108,27 +108,28 @@ class Timeline:
     def _draw_decisions(
         self, scene: Scene, found: list[Decision], top: float, bottom: float, pointer: Point | None
     ) -> float:
-        """Mark them all above the lanes. Below, tell the latest, or those nearest the pointer."""
+        """Mark them all above the lanes. Below, tell the latest, or that nearest the pointer."""
         moves = [decision for decision in found if decision.action != "keep"][-_MARKS:]
         kept = {self._x(d.time) // 8: d for d in found if d.action == "keep"}
         marked = [*kept.values(), *moves]
-        listed = [*marked[-_LISTED:]]
+        chosen = marked[-1]
         if pointer and top - 20 <= pointer[1] <= bottom:
-            listed = sorted(marked, key=lambda d: abs(self._x(d.time) - pointer[0]))[:_LISTED]
-        for decision in marked:
-            x, colour = self._x(decision.time), _ACTIONS[decision.action]
-            if decision.action != "keep" or decision in listed:
-                scene.line([(x, top - 4), (x, bottom)], colour, 2 if decision in listed else 1)
+            chosen = min(marked, key=lambda d: abs(self._x(d.time) - pointer[0]))
+        xs = [self._x(decision.time) for decision in marked]
+        for x, decision in zip(xs, marked, strict=True):
+            colour = _ACTIONS[decision.action]
+            if decision.action != "keep" or decision is chosen:
+                scene.line([(x, top - 4), (x, bottom)], colour, 2.5 if decision is chosen else 1)
             _draw_mark(scene, (x, top - 11), decision.action)
-        hint = "Point at a mark for its reasons." * (len(marked) > _LISTED)
+            room = min([other - 8 for other in xs if other > x], default=WIDTH) - x - 10
+            if text_width(sizes := _sizes(decision), SMALL) < room:
+                scene.text((x + 10, top - 11), sizes, colour, SMALL)
+        hint = "Point at a mark for its reasons." * (len(marked) > 1)
         scene.text(((self._left + _RIGHT) / 2, bottom + 13), hint, "soft", SMALL, "middle")
-        y = bottom + 35
-        for decision in sorted(listed, key=lambda decision: decision.time):
-            _draw_mark(scene, (MARGIN + 6, y), decision.action)
-            for line in _wrapped(_told(decision), _RIGHT - MARGIN - 20):
-                scene.text((MARGIN + 20, y), line, size=SMALL, room=_RIGHT - MARGIN - 20)
-                y += 20
-        return y - 4
+        _draw_mark(scene, (MARGIN + 6, y := bottom + 35), chosen.action)
+        for row, line in enumerate(_wrapped(_told(chosen), _RIGHT - MARGIN - 20)):
+            scene.text((MARGIN + 20, y + 20 * row), line, size=SMALL, room=_RIGHT - MARGIN - 20)
+        return y + 36
 
     def _which(self, ring: RingRecord) -> str:
         group = next(group for group in self._mirror.plan.groups if group.name == ring.group)
@@ -177,6 +178,11 @@ def _resizings(mirror: Mirror) -> list[Decision]:
 def _told(decision: Decision) -> str:
     who = decision.group + (f" #{decision.member}" if decision.member else "")
     return f"{duration(max(decision.time, 0))}, {decision.action} {who}: {decision.reason}"
+
+
+def _sizes(decision: Decision) -> str:
+    sizes = [decision.numbers.get(word) for word in ("size", "new_size")]
+    return " to ".join(f"{size:g}" for size in dict.fromkeys(sizes) if size is not None)
 
 
 def _wrapped(text: str, room: float) -> list[str]:

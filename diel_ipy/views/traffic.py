@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from diel_ipy.errors import counted
 from diel_ipy.records import Run
 from diel_ipy.records.explanations import size_text
 from diel_ipy.records.launches import Traffic, module_of
 from diel_ipy.records.trace import chrome_trace
+from diel_ipy.views.colours import Scale
 from diel_ipy.views.lessons import Calls, Handshakes, Lesson
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Scene, text_width
 from diel_ipy.views.view import Control, Download, View
@@ -101,7 +104,6 @@ class TrafficView(View):
     ) -> None:
         width, height = grid.width / len(names), grid.height / len(names)
         index = {name: number for number, name in enumerate(names)}
-        scene.rect(grid, "card", radius=4)
         whole = max(text_width(name, SMALL) for name in names) < width
         for column in range(0, len(names), math.ceil(24 / width)):
             label = names[column] if whole else names[column].rpartition("[")[2][:-1]
@@ -109,7 +111,12 @@ class TrafficView(View):
             scene.text(at, label, "soft", SMALL, "middle")
         told = "From each row's rank to each column's" if traffic else "No message has arrived."
         gap = min(width / 30, 2)
-        for sent in [s for s in traffic if s.source in index and s.target in index][:_CELLS]:
+        cells = [sent for sent in traffic if sent.source in index and sent.target in index]
+        if len(cells) > _CELLS:
+            told, cells = self._draw_dense(scene, grid, index, cells), []
+        else:
+            scene.rect(grid, "card", radius=4)
+        for sent in cells:
             x, y = grid.x + index[sent.target] * width, grid.y + index[sent.source] * height
             share = 0.12 + 0.5 * math.sqrt(sent.bytes / max(traffic[0].bytes, 1))
             cell = Box(x + gap, y + gap, width - 2 * gap, height - 2 * gap)
@@ -121,6 +128,21 @@ class TrafficView(View):
         total = size_text(sum(sent.bytes for sent in traffic))
         scene.text((MARGIN, 18), f"{total} sent", font="bold")
         scene.text((MARGIN, 40), told, "soft", SMALL, room=480)
+
+    def _draw_dense(
+        self, scene: Scene, grid: Box, index: dict[str, int], cells: list[Traffic]
+    ) -> str:
+        """Draw a matrix of very many pairs as a heat map, and return the words above it."""
+        pairs = {(index[sent.source], index[sent.target]): sent for sent in cells}
+        sizes = np.zeros((len(index), len(index)))
+        sizes[tuple(zip(*pairs, strict=True))] = [sent.bytes for sent in cells]
+        scene.image(grid, Scale(0, max(sizes.max(), 1) ** 0.5).indices(sizes**0.5))
+        if self.pointer and grid.holds(self.pointer):
+            row = int((self.pointer[1] - grid.y) / grid.height * len(index))
+            column = int((self.pointer[0] - grid.x) / grid.width * len(index))
+            if sent := pairs.get((row, column)):
+                return _told(sent)
+        return "From each row's rank to each column's; lighter is more"
 
     def _draw_times(
         self, scene: Scene, box: Box, names: list[str], times: dict[str, tuple[float, float]]

@@ -86,10 +86,6 @@ class Panel(anywidget.AnyWidget):
         with self._lock:
             Path(path).write_bytes(self._board.field.gif())
 
-    def streamed(self) -> Sequence[str]:
-        """Return the fields whose frames it is fetching."""
-        return self._feed.stream.names if self._feed else ()
-
     def settle(self) -> None:
         """Put the still of the ended run where the panel is displayed.
 

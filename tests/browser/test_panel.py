@@ -309,7 +309,7 @@ for step in stage.head_to_head():
 views.Panel(many)""")
     )
     says(panel, "512 x 512 on 64 ranks")
-    for view, text in (("Rings", "hpc · node3"), ("Machine", "m[15]"), ("Traffic", "sent")):
+    for view, text in (("Rings", "hpc · node3"), ("Machine", "hpc · node1"), ("Traffic", "sent")):
         choose(panel, view)
         says(panel, text)
         assert panel.locator("svg > *").count() < 1300
@@ -318,7 +318,7 @@ views.Panel(many)""")
     says(panel, "Both have dialled at once")
     choose(panel, "Machine")
     panel.get_by_role("slider", name="From host").press("End")
-    says(panel, "m[63]")
+    says(panel, "hpc · node3")
     notebook.run("many.mirror.end()")
 
 

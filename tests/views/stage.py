@@ -11,6 +11,7 @@ import diel_ipy as dl
 from diel_ipy.cluster.request import prepare
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import Activity, Block, LaunchKey, Pilot, Position, Wait
+from diel_ipy.executive.handshake import Handshaker
 from diel_ipy.serialise import Serialiser
 from diel_ipy.views.board import Board
 from diel_ipy.views.feed import Feed
@@ -86,8 +87,6 @@ def sixty_four():
 
 def head_to_head(skew=0.0):
     """The steps of two real handshakers that dial at once. The second's clock is `skew` ahead."""
-    from diel_ipy.executive.handshake import Handshaker
-
     names, sides = ("home", "hpc"), (Handshaker(0, 1), Handshaker(1, 0))
     found, due = [], [(0, "need"), (1, "need")]
     for tick, (side, event) in enumerate(due):

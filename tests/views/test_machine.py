@@ -67,7 +67,7 @@ def test_a_real_rank_is_on_a_cpu_that_it_may_use(ranks):
 def test_the_view_has_each_hosts_parts_and_ranks_and_scrolls_through_many_hosts():
     view = Board(sixty_four(), ["machine"]).view
     assert_fits(scene := view.draw())
-    for text in ("hpc · node0", "Open MPI 5.0.7: pml ucx", "socket 1", "L3 32 MiB", "m[15]"):
+    for text in ("hpc · node0", "Open MPI 5.0.7: pml ucx", "socket 1", "L3 32 MiB", "2 of 4 hosts"):
         assert text in texts(scene)
     [slider] = view.controls()
     slider.act(3)

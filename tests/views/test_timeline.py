@@ -23,7 +23,8 @@ def resized(*sizes):
     for second, (old, new) in enumerate(pairwise(sizes), 1):
         action = "grow" if new > old else "shrink" if new < old else "keep"
         when, why = mirror.began + second, f"from {old} to {new} at {second}"
-        mirror.apply(m.Decided(1, 0, when, action, why, numbers={"saving": float("inf")}))
+        numbers = {"size": old, "new_size": new, "saving": float("inf")}
+        mirror.apply(m.Decided(1, 0, when, action, why, numbers=numbers))
         mirror.apply(m.Resized(KEY, when, workers[:new], ()))
     states = [(state, mirror.began + n / 100) for n, state in enumerate(("Empty", "Running"))]
     mirror.apply(m.Snapshot(1, {KEY: tuple(states)}, (), {}, {}))
@@ -67,7 +68,8 @@ def test_a_ring_gains_and_loses_lanes_and_each_decision_has_its_mark_and_its_rea
     second_long = (first[1] - first[0]) / 5
     ends = [round((x - first[0]) / second_long) for x in (*second, *early, *late)]
     assert ends == [1, 5, 1, 3, 4, 5]
-    assert sum(mark[0] == "area" for mark in scene.marks) == 3 + 2  # and the two that are told
+    assert sum(mark[0] == "area" for mark in scene.marks) == 3 + 1  # and the one that is told
+    assert {"1 to 3", "3 to 2", "2 to 3"} <= set(texts(scene))
     assert "4 s, grow m: from 2 to 3 at 4" in texts(scene)
     top = min(mark[1][1] for mark in scene.marks if mark[0] == "rect" and mark[1][2] > 800)
     view.pointer = (first[0] + 2 * second_long, top - 10)

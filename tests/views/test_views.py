@@ -95,6 +95,10 @@ def test_the_views_of_64_workers_stay_small_and_inside_the_picture():
     board.field.apart = True
     for scene in [*scenes, board.field.draw()]:
         assert_fits(scene)
+    board.traffic.pointer = (90.0, 75.0)
+    matrix = board.traffic.draw()
+    assert matrix.images[0][1].shape == (64, 64) and matrix.images[0][1].min() > 0
+    assert any(text.startswith("m[") and "m[0] to m[" in text for text in texts(matrix))
     [slider] = [control for control in board.field.controls() if control.label == "From block"]
     slider.act(59)
     assert "63" in texts(board.field.draw())
