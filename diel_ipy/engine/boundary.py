@@ -292,14 +292,11 @@ class Boundary(Linked):
     def move(self, peer: str | None = None) -> None:
         """Send, and then receive."""
         only, values = self._only, self._values
-        if (
-            peer
-            or not only
-            or values.borrowers
-            or not (swap := only.swap(values.array, self._next))
-        ):
+        if peer is not None or not only or values.borrowers:
             return super().move(peer)
-        came, parcel = swap
+        if not (swapped := only.swap(values.array, self._next)):
+            return super().move(peer)
+        came, parcel = swapped
         if came and parcel is None:
             values.array, self._next = self._next, values.array
             return None
