@@ -118,7 +118,7 @@ def test_transfers_in_flight_arrive_in_order_when_either_side_is_resized(cluster
 
 
 def values_at(points, turn):
-    return np.sqrt(np.array(points) + 1000.0 * turn)
+    return np.sqrt(np.array(points) + 1000.0 * turn + 1)  # never 0, which ends the test
 
 
 def leader(diel):
