@@ -9,6 +9,7 @@ from diel_ipy.executive import messages as m
 
 _DOUBT = 1.5
 """Seconds for which a broken link may yet turn out to be a site that has died."""
+_SILENCE = 30.0
 
 
 class Switchboard:
@@ -18,10 +19,15 @@ class Switchboard:
         self._sites: dict[int, SiteLife] = {}
         self._last_id = 0
         self._broken: dict[frozenset[int], tuple[float, str]] = {}
+        self._unanswered: dict[tuple[int, int], float] = {}
+        """When each site must have answered a `Listen` for each peer."""
+        self._held: dict[int, m.Meet] = {}
+        """A site may call the executive only once all others are ready for it, or they would
+        drop what their workers send there."""
         self.steps: list[m.Handshake] = []
         """The handshakes of the links that there are now."""
 
-    def connect(self, site: SiteLife) -> None:
+    def connect(self, site: SiteLife, now: float) -> None:
         if not site.is_home:
             site.id = self._last_id = self._last_id + 1
         for other in self._sites.values():
@@ -30,6 +36,7 @@ class Switchboard:
                 # Between two local sites that address is loopback's.
                 toward = (one.engines if one.setup.remote else peer.engines).address
                 _tell(one, m.Listen(peer.name, toward, (one.id, peer.id)))
+                self._unanswered[one.id, peer.id] = now + _SILENCE
         self._sites[site.id] = site
 
     def disconnect(self, site: SiteLife, unfinished: tuple[int, ...] = ()) -> None:
@@ -39,6 +46,9 @@ class Switchboard:
             self._broken = {ids: why for ids, why in self._broken.items() if site.id not in ids}
             for other in self._sites.values():
                 _tell(other, m.Part(site.name, unfinished))
+            self._unanswered = {ids: t for ids, t in self._unanswered.items() if site.id not in ids}
+            self._held = {n: meet for n, meet in self._held.items() if site.id not in (n, 0)}
+            self._let_join()
 
     def hear(
         self, site: SiteLife, event: m.Listening | m.Broken | m.Handshake | m.Joined, now: float
@@ -47,7 +57,12 @@ class Switchboard:
         if (peer := self._sites.get(event.ids[1])) is None:
             return None
         if isinstance(event, m.Listening):
-            _tell(peer, m.Meet(site.name, event.invitation))
+            self._unanswered.pop(event.ids, None)
+            if site.is_home:
+                self._held[peer.id] = m.Meet(site.name, event.invitation)
+            else:
+                _tell(peer, m.Meet(site.name, event.invitation))
+            self._let_join()
         elif isinstance(event, m.Broken):
             cause = f"the link from site {site.name!r} to site {peer.name!r} {event.cause}"
             self._broken.setdefault(frozenset(event.ids), (now + _DOUBT, cause))
@@ -56,10 +71,20 @@ class Switchboard:
         return peer
 
     def cut_off(self, now: float) -> Iterator[tuple[SiteLife, str]]:
-        """Yield the later site of each link that is broken, with the cause."""
+        """Yield the later site of each link that is broken, and each silent one, with the cause."""
         for ids, (when, cause) in list(self._broken.items()):
             if now > when and ids in self._broken:
                 yield self._sites[max(ids)], cause
+        for pair, when in list(self._unanswered.items()):
+            if now > when and pair in self._unanswered:
+                silent = self._sites[pair[0]]
+                cause = f"site {silent.name!r} did not answer within {_SILENCE:g} s"
+                yield self._sites[pair[0] or pair[1]], cause
+
+    def _let_join(self) -> None:
+        for number in list(self._held):
+            if not any(number in ids for ids in self._unanswered):
+                _tell(self._sites[number], self._held.pop(number))
 
 
 def _tell(site: SiteLife, message: m.Message) -> None:

@@ -183,7 +183,7 @@ class Upkeep:
 
     def _welcome(self, site: SiteLife) -> None:
         if site.failure is None:
-            self.switchboard.connect(site)
+            self.switchboard.connect(site, time.monotonic())
             site.state, site.detail = "running" if site.is_home else "joining", ""
         elif site.is_home:
             raise site.failure

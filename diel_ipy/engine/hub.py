@@ -159,6 +159,7 @@ class Hub:
     def _record(self, listen: m.Listen, step: Step) -> None:
         where: Any = self._site.name, listen.peer, listen.ids
         self._events.append(m.Handshake(0, time.time(), *where, *step))
+        self._flush()  # a short run would be over first
 
     def _look_around(self) -> None:
         for peer, link in self._links.items():

@@ -8,6 +8,7 @@ import pytest
 from support import one_module, until
 
 import diel_ipy as dl
+from diel_ipy.executive.messages import Part
 
 
 def held(cluster, site, size=1):
@@ -178,3 +179,29 @@ def test_stopping_the_cluster_ends_every_site_even_one_that_is_starting():
         assert cluster.add_site("late", 1, wait=False).state == "starting"
     assert set(psutil.Process().children(recursive=True)) <= before
     assert cluster.sites == {}
+
+
+def test_a_run_on_a_site_whose_agent_has_frozen_can_still_be_cancelled(sites):
+    spared, run, pids = held(sites, "local"), held(sites, "third"), sites.sites["third"].pids
+    os.kill(pids[0], signal.SIGSTOP)
+    run.cancel()
+    assert run.state == "cancelled" and finish(spared) == "done"
+    until(lambda: gone(pids))
+
+
+def test_a_broken_link_costs_the_later_of_its_two_sites(sites):
+    spared, run = held(sites, "local"), held(sites, "third")
+    booking = sites._conductor._bookings.get(spared.mirror.number)
+    with sites._conductor.changed:
+        booking.commands.append(Part("third"))  # the home site hangs up, and tells nobody
+    with pytest.raises(dl.WorkerLostError, match="link from site 'third' to site 'local' broke"):
+        run.wait(30)
+    assert finish(spared) == "done" and "third" not in sites.sites
+
+
+def test_a_home_site_whose_time_is_over_rests_until_the_next_run():
+    with dl.Cluster(1, walltime=3) as cluster:
+        pids = cluster.status().pids
+        until(lambda: cluster.status().state == "stopped" and gone(pids))
+        assert "wall time" in repr(cluster.status())
+        assert cluster.run(one_module(lambda diel: 1)).results["m"] == [1]

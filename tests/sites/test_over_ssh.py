@@ -72,3 +72,28 @@ def test_two_remote_sites_link_directly_and_one_outlives_the_others_host(own_hos
             bee.wait(90)
         ant.put("go")
         assert ant.wait(30).state == "done"
+
+
+def test_a_queued_site_shows_as_queued_holds_up_nothing_and_can_be_called_off(slurm):
+    with dl.Cluster(1) as cluster:
+        cluster.add_site("hpc", 2, wait=False, **slurm.options(queue="closed"))
+        until(lambda: cluster.sites["hpc"].state == "queued" and slurm.jobs() == ["PENDING"])
+        assert "Site 'hpc' is queued: 2 workers, slurm. Slurm job" in repr(cluster.status())
+        waiting = cluster.submit(one_module("pass", 2))
+        until(lambda: any("waiting for site 'hpc'. Slurm job" in note for note in waiting.notes))
+        assert cluster.run(one_module(lambda diel: 1)).results["m"] == [1]
+        cluster.remove_site("hpc")
+        assert list(cluster.sites) == ["local"]
+        until(lambda: not slurm.jobs())
+        with pytest.raises(dl.ClusterError, match="no site has what"):
+            waiting.wait(30)
+
+
+def test_a_queued_cluster_is_called_off_by_stopping_it(slurm):
+    cluster = dl.Cluster(1, **slurm.options(queue="closed")).start(wait=False)
+    run = cluster.submit(one_module("pass"))
+    until(lambda: cluster.status().state == "queued" and run.notes)
+    assert "is queued" in run.notes[-1]
+    cluster.stop()
+    assert run.state == "cancelled"
+    until(lambda: not slurm.jobs())
