@@ -62,8 +62,10 @@ class Launch:
         self._frames: list[FrameType] = []
         self._retired = False
 
-    def run(self) -> None:
+    def run(self) -> m.Finished | None:
+        """A ring of one returns its report, which the caller may keep for a batch."""
         worker, ledger, seat = self._worker, self.ledger, self._seat
+        said = worker.uplink.last_sent
         worker.surroundings.enter(self.key, seat.options)
         worker.outputs.begin(self.key, seat.rank)
         worker.side.watch(self)
@@ -73,7 +75,8 @@ class Launch:
         try:
             if not change and not self._form_ring():
                 worker.side.watch(None)
-                return worker.outputs.end()
+                worker.outputs.end()
+                return None
             result, failure, stack = self._run_users_code(diel)
         except Cancelled:
             result, failure, stack = None, None, ()
@@ -97,29 +100,25 @@ class Launch:
         ledger.unsafe = ledger.unsafe or doubt or self.threads.left_running()
         ledger.finish()
         worker.outputs.end()
-        tally, activity, closed = ledger.tally(), self.counters.activity(), None
+        tally, activity = ledger.tally(), self.counters.activity()
+        told = None if failure or result else stack, ledger.stopped_in
+        stamps = tuple(self.stamps)
         # An elastic ring may have been given further ranks that this one has not heard of.
-        if alone := seat.size == 1 and not diel._resizer:
-            me = seat.ring[0]
-            closed = self._close(m.Close(expected_by({me: tally}).get(me, {}), not result, False))
-        told = tally if seat.wire or not alone else None
-        outcome = (
-            result,
-            None if failure or result else stack,
-            ledger.stopped_in,
-            told,
-            activity,
-            blocks,
-        )
-        worker.uplink.send(
-            m.Finished(self.key, tuple(self.stamps), *outcome, ledger.unsafe, closed)
-        )
-        del result, outcome, blocks
-        if closed is None:
+        if seat.size > 1 or diel._resizer:
+            outcome = result, *told, tally, activity, blocks, ledger.unsafe
+            worker.uplink.send(m.Finished(self.key, stamps, *outcome, None))
+            del result, outcome, blocks
             order = worker.uplink.command(m.Close, heavy=self._is_sending)
             closed = self._close(order)
             if order.answer:
                 worker.uplink.send(closed)
+            return None
+        me = seat.ring[0]
+        closed = self._close(m.Close(expected_by({me: tally}).get(me, {}), not result, False))
+        eventful = blocks or activity.heard or activity.spans or ledger.unsafe or closed.unreceived
+        silent = not eventful and worker.uplink.last_sent == said
+        alone = result, *told, tally if seat.wire else None, activity, blocks, ledger.unsafe
+        return m.Finished(self.key, stamps, *alone, closed, silent)
 
     def _form_ring(self) -> bool:
         """Take the ring from Accumulating, through Starting, to the end of RingInit."""

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import psutil
 from mpi4py import MPI
 
+from diel_ipy.engine.batch import Batch
+from diel_ipy.engine.batch_trace import BatchTrace
 from diel_ipy.engine.interrupt import Interrupter
 from diel_ipy.engine.launch import Launch
 from diel_ipy.engine.output import Outputs
@@ -47,6 +49,9 @@ class WorkerLoop:
         """The side thread calls these each round, and again soon while one returns True."""
         self.forgetters: list[Callable[[int], None]] = []
         """Called with the number of each run that is over."""
+        self._batch_trace = BatchTrace(site.folder, site.rank)
+        self._batch = Batch(self.uplink, self._batch_trace)
+        self.chores.append(self._batch.end_if_late)
         self.outputs = Outputs(site, self.uplink)
         self.interrupter = Interrupter()
         self.surroundings = Surroundings(site.folder)
@@ -70,9 +75,20 @@ class WorkerLoop:
                 self.runs[order.key.run] = KnownRun(order.run[0], order.run[1], {})
             if order.group:
                 self.runs[order.key.run].groups[order.key.group] = order.group
-            Launch(self, order).run()
+            self._launch(order)
             del order
         self.side.quit()
+
+    def _launch(self, order: m.Launch) -> None:
+        group = self.runs[order.key.run].plan.groups[order.key.group]
+        self._batch.begin(order)
+        while finished := Launch(self, order).run():
+            if (following := self._batch.go_on(group, finished)) is None:
+                self.uplink.send(finished)
+                break
+            order = following
+        if order.ahead:
+            self._batch_trace.note(None)
 
     def _forget(self, run: int) -> None:
         del self.runs[run]

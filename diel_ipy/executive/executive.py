@@ -25,9 +25,8 @@ PATIENCE = 1.0
 class Executive:
     """The site of the first of `pilots` is its own."""
 
-    def __init__(self, pilots: Mapping[Address, Pilot] | list[Address]) -> None:
-        pilots = pilots if isinstance(pilots, Mapping) else dict.fromkeys(pilots, Pilot())
-        self._home, self._first_pilots = next(iter(pilots))[0], pilots
+    def __init__(self, pilots: Mapping[Address, Pilot]) -> None:
+        self._home, self._first_pilots = next(iter(pilots), ("",))[0], pilots
         self._pool = Pool({})
         self._scheduler = Scheduler(self._pool)
         self._slots: set[int] = set()
@@ -167,6 +166,9 @@ class Executive:
                     self._out.append((worker, reply))
             case m.Finished():
                 run.finished(worker, event, now)
+                self._advance(now)
+            case m.Batched():
+                run.batched(worker, event, now)
                 self._advance(now)
             case m.Attend():
                 run.meet(worker, event, now)

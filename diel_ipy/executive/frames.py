@@ -109,10 +109,10 @@ class Frames:
     def ask(self, now: float) -> None:
         for name, shown in self._fields.items():
             shooting, standing = shown.shooting, shown.standing
-            if shooting and shooting.shot.every > 1 and standing:
-                if now > shooting.heard_at + 4 * standing.interval:  # it has slowed down
-                    shown.mark, shown.rate = None, 0.0
-                    self._end_series(shown)
+            patience = 4 * standing.interval if standing else _SERIES
+            if shooting and shooting.shot.every > 1 and now > shooting.heard_at + patience:
+                shown.mark, shown.rate = None, 0.0  # it has slowed down
+                self._end_series(shown)
             if (shown.wanted or standing) and not shown.shooting and not shown.current:
                 rings = [r for r in self._rings() if name in r.fields and not r.finished]
                 ring = min(rings, key=lambda ring: ring.key, default=None)

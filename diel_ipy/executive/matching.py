@@ -50,7 +50,7 @@ def pattern(fields: tuple[Any, ...]) -> Pattern:
 
 def _key(value: Any) -> Any:
     """Return the plain value that equals `value`."""
-    if type(value) in _PLAIN:
+    if type(value) in _PLAIN or (type(value) is str and len(value) <= _LONG):
         return value
     if isinstance(value, str | bytes):
         if len(value) <= _LONG:
@@ -72,6 +72,8 @@ def _key(value: Any) -> Any:
 
 
 def _field_key(value: Any) -> Any:
+    if type(value) is str and len(value) <= _LONG:
+        return value
     if isinstance(value, str | bytes | tuple | numbers.Number) or _python_kind(type(value)):
         try:
             return _key(value)

@@ -37,6 +37,8 @@ class Member:
     ring: Ring
     attempts: int = 0
     """How many of its rings have not been complete in time."""
+    reserved: range = range(0)
+    """Further members, which its worker may get to in a batch."""
 
     @property
     def module(self) -> str:

@@ -35,6 +35,7 @@ class Queue:
         self.plan, self.gpus, self.held = plan, gpus, 0
         self.unfinished = [group.members for group in plan.groups]
         self.followers: list[list[Queued]] = [[] for _ in plan.groups]
+        self.ahead: dict[int, int] = {}
         self.crew_of: dict[int, Queued] = {}
         self.ready: dict[tuple[Shape, int], list[Queued]] = {}
         """Heaps by need, so that finding the best crew that fits does not scan them all."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import count
 
+from diel_ipy.executive import batches
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.barriers import Barriers
 from diel_ipy.executive.directory import Directory
@@ -72,6 +73,7 @@ class RunState:
         """Where each member that went back to the queue is to go on, and its attempts so far."""
         self._talkers = {route[0] for b in self.plan.boundaries.values() for route in b.routes}
         scheduler.add(self.number, self.plan, self.job.options.gpus)
+        self._ahead = scheduler.ahead(self.number)
         for stored in submit.tuples:
             self.space.put(stored, NOTEBOOK)
 
@@ -100,7 +102,7 @@ class RunState:
             key = LaunchKey(self.number, number, placement.member, 0, 0)
             key, attempts = self._retries.pop((number, placement.member), (key, 0))
             ring = Ring(key, workers[: group.sizes[key.position]], now)
-            member = Member(group, workers, gpus, crew, ring, attempts)
+            member = Member(group, workers, gpus, crew, ring, attempts, placement.reserved)
             crew.members.append(member)
             crew.wired.update(workers if number in bindings else ())
             self.member_on.update(dict.fromkeys(workers, member))
@@ -117,10 +119,35 @@ class RunState:
         ring = member.ring
         ring.formed = len(ring.workers) == 1
         self._out.append((None, m.Started(ring.key, ring.workers, now, reason)))
-        self.send_orders(member, ring.workers)
+        ahead = 0 if self.steering.paused else self._ahead.get(ring.key.group, 0)
+        if ahead:
+            left = batches.left_of_member(member.group, ring.key)
+            ahead = min(ahead, left + len(member.reserved) * member.group.launches)
+        if not ahead:
+            self._hand_back(member)
+        self.send_orders(member, ring.workers, ahead=ahead)
+
+    def batched(self, worker: Address, message: m.Batched, now: float) -> None:
+        """Catch up with a worker that has gone on by itself."""
+        member, (run, group, first, *_) = self.member_on[worker], message.key
+        if message.results:
+            old, key = member.ring, batches.after(member.group, message.key, len(message.results))
+            self._out.append((None, m.Ran(*message)))
+            member.ring = Ring(key, old.workers, message.times[-1])
+            member.reserved = member.reserved[key.member - first :]
+            self._out.append((None, m.Started(key, old.workers, message.times[-1], "")))
+            self._scheduler.note_done(run, group, key.member - first)
+            for number in range(first, key.member):
+                self.ended_groups.add(group)
+                self.directory.ended(group, number)
+            self.steering.replace(old, member.ring)
+            if old.stopping:
+                member.ring.stopping, member.ring.deadline = True, old.deadline
+                self._out.append((worker, m.Stop(key, 0.0)))
+        self._hand_back(member)
 
     def send_orders(
-        self, member: Member, workers: tuple[Address, ...], change: Change | None = None
+        self, member: Member, workers: tuple[Address, ...], change: Change | None = None, ahead: int = 0
     ) -> None:
         ring, crew = member.ring, member.crew
         group = ring.key.group
@@ -131,7 +158,7 @@ class RunState:
             told = self._told.setdefault(worker, set())
             code = None if group in told else self.job.groups[group]
             told.add(group)
-            order = m.Launch(ring.key, *placed, paused, run, code, dials, change)
+            order = m.Launch(ring.key, *placed, paused, run, code, dials, change, ahead)
             self._out.append((worker, order))
 
     def meet(self, worker: Address, message: m.Attend, now: float) -> None:
@@ -200,6 +227,8 @@ class RunState:
         member = self.member_on[worker]
         ring, crew = member.ring, member.crew
         everyone = ring.finish(worker, message, now)
+        if message.closed and member.group.members * member.group.launches > 1:
+            self._pace(member, message)
         self.space.withdraw_all(worker)
         self.mailbox.withdraw_all(worker)
         self.directory.leave(worker)
@@ -302,6 +331,19 @@ class RunState:
             self.elastic[member], self.unlaunched[member] = None, reason
         else:
             self.launch(member, reason, now)
+
+    def _pace(self, member: Member, message: m.Finished) -> None:
+        group, number = member.group, member.ring.key.group
+        lone = group.width == 1 and not (group.elastic or member.crew.bindings)
+        if lone and message.silent and message.activity:
+            length = self._ahead.get(number, 0)
+            self._ahead[number] = batches.next_length(length, message.activity.seconds)
+        else:
+            self._ahead.pop(number, None)
+
+    def _hand_back(self, member: Member) -> None:
+        self._scheduler.requeue(self.number, member.ring.key.group, member.reserved)
+        member.reserved = range(0)
 
     def _commit_if_ready(self, member: Member, now: float) -> None:
         """A resize is over when the ranks that stay have committed, and the others have left."""

@@ -30,6 +30,8 @@ class Placement(NamedTuple):
     member: int
     shares: dict[int, tuple[tuple[Address, ...], tuple[str, ...]]]
     reason: str
+    reserved: range = range(0)
+    """Further members that have been handed out with it, for a batch."""
 
 
 class Remark(NamedTuple):
@@ -90,8 +92,17 @@ class Scheduler:
                     queue.admit(crew)
 
     def requeue(self, run: int, group: int, members: range) -> None:
-        if queue := self._queues.get(run):
+        if members and (queue := self._queues.get(run)):
             queue.readmit(group, members)
+
+    def ahead(self, run: int) -> dict[int, int]:
+        """For each group, the launches that a batch may go on to. The caller keeps this current."""
+        return self._queues[run].ahead
+
+    def note_done(self, run: int, group: int, members: int) -> None:
+        """Count members that have ended within a batch, which goes on with another."""
+        if queue := self._queues.get(run):
+            queue.unfinished[group] -= members
 
     def hand_out(self, run: int, workers: Sequence[Address]) -> None:
         """Note that a run now holds workers that were taken from the pool."""
@@ -207,9 +218,13 @@ class Scheduler:
             self.hand_out(crew.run, ring)
         if len(shares) > 1:
             reason += f"; {queue.name(crew)} start together, as they share a boundary"
+        first = crew.started
         crew.started += 1
+        if ahead := queue.ahead.get(crew.groups[0]):  # fewer near the end, so that all end together
+            fair = (crew.members - crew.started) // (2 * len(self.pool.pilots))
+            crew.started += min(ahead // queue.plan.groups[crew.groups[0]].launches, fair)
         queue.open -= crew.started == crew.members
-        return Placement(crew.run, crew.started - 1, shares, reason)
+        return Placement(crew.run, first, shares, reason, range(first + 1, crew.started))
 
     def _skip_after(self, queue: Queue, failed: int) -> None:
         reason = f"it comes after {queue.plan.groups[failed].name!r}, which failed"

@@ -96,6 +96,14 @@ class Steering:
         self._resizing.discard(ring)
         self.holds.forget(ring)
 
+    def replace(self, old: Ring, new: Ring) -> None:
+        """A batch has gone on to a `new` ring, which has not heard what was said to the `old`."""
+        self.forget(old)
+        if self.paused:
+            self._agreements.propose(new, STEPS, ("pause",))
+        if self.dials:
+            self._agreements.propose(new, STEPS, ("adjust", self.dials))
+
     def _settled_rings(self) -> Iterable[Ring]:
         return (ring for ring in self._rings() if ring not in self._resizing)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from diel_ipy.errors import DielError, WorkerLostError, counted
+from diel_ipy.executive import batches
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import (
     Activity,
@@ -21,6 +22,7 @@ from diel_ipy.executive.facts import (
     Position,
     Unreceived,
 )
+from diel_ipy.executive.ring import STATES
 from diel_ipy.records.explanations import Explainer
 from diel_ipy.records.frames import FieldFrame
 from diel_ipy.records.launches import Decision, RingRecord, launch_label, module_of
@@ -36,7 +38,8 @@ DECISIONS = 10_000
 """How many of the scheduler's last choices are kept."""
 _INSPECTED = 100
 """How many failed launches keep their variables."""
-_FIRST_STATES = ("Empty", "Accumulating")
+_FIRST_STATES = STATES[:2]
+_ALL_STATES = tuple(state for state in STATES if state != "Failed")
 
 
 class Mirror:
@@ -112,6 +115,16 @@ class Mirror:
                 self.transcript.note(f"diel: {text}")
                 self.changed.notify_all()
 
+    def move_on(self, key: LaunchKey, noted: LaunchKey | None) -> LaunchKey:
+        """A worker was lost in a batch that began with `key`. Return the launch that it was in."""
+        with self.changed:
+            if noted is None or noted == key or noted[:2] != key[:2] or key not in self.live:
+                return key
+            ring = self.rings[key]
+            where = tuple((ring.site, number) for number in ring.workers)
+            self._started(m.Started(noted, where, time.time(), ""))
+            return noted
+
     def stopping(self, reason: str, seconds: float = 0.0) -> None:
         """Note that the run has been told to stop: "cancel", or a "timeout" of `seconds`."""
         if self._stop is None and (self.options.keep_going or not self.failing):
@@ -178,6 +191,8 @@ class Mirror:
                 self._started(event)
             case m.Ended():
                 self._ended(event)
+            case m.Ran():
+                self._ran(event)
             case m.Output():
                 source = launch_label(self.plan, event.key, event.rank)
                 self.transcript.add(source, event.stream, event.content, event.skipped)
@@ -268,6 +283,26 @@ class Mirror:
         for rank, activity in enumerate(event.activities):
             if activity and activity.heard:
                 add_traffic(self.traffic, (module_of(self.plan, key), rank), activity)
+
+    def _ran(self, event: m.Ran) -> None:
+        key, group, observed = event.key, self.plan.groups[event.key.group], self.observed
+        first, began = self.rings[key], self.began
+        start, times = first.times[0], [max(t - began, first.times[0]) for t in event.times]
+        self.live.remove(key)
+        observed.activities.pop((key, 0), None)
+        for n, result in enumerate(event.results):
+            key, own = batches.after(group, event.key, n), times[5 * n : 5 * n + 5]
+            module, end = group.modules[key.position], own[-1]
+            self.rings[key] = RingRecord(
+                *(module, group.name, key.member, key.iteration, first.site, first.workers),
+                *(_ALL_STATES, array("d", (start, start, *own, end))),
+            )
+            self.results[key] = (result,)
+            observed.spent[module, 0][0] += end - start
+            start = end
+        self.done += len(event.results)
+        observed.done[key.group] += len(event.results)
+        observed.latest[key.group] = key
 
     def _resized(self, event: m.Resized) -> None:
         ring, workers = self.rings[event.key], tuple([number for _, number in event.workers])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from typing import NamedTuple
 
 from diel_ipy.executive.facts import (
@@ -80,6 +81,14 @@ class Ended(NamedTuple):
     results: tuple[Packed | None, ...] | None
     activities: tuple[Activity | None, ...]
     variables: tuple[Packed | None, ...] | None
+
+
+class Ran(NamedTuple):
+    """A batch's launches are Out. Of them, only the first has been `Started`."""
+
+    key: LaunchKey
+    times: array[float]
+    results: list[Packed]
 
 
 class Frame(NamedTuple):

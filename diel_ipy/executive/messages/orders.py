@@ -32,6 +32,8 @@ class Launch(NamedTuple):
     dials: Dials | None = None
     change: Change | None = None
     """If the ring is running already, the resize in which this worker joins it."""
+    ahead: int = 0
+    """How many further launches the worker may start by itself. If any, it answers `Batched`."""
 
 
 class Reply(NamedTuple):

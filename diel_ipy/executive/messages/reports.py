@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from typing import Any, NamedTuple
 
 from diel_ipy.executive.facts import (
@@ -166,6 +167,17 @@ class Finished(NamedTuple):
     """Why its communicators cannot be freed, if so."""
     closed: Closed | None
     """A ring of one closes at once."""
+    silent: bool = False
+    """Whether it was a ring of one, which has nothing to report but its result."""
+
+
+class Batched(NamedTuple):
+    """The launches from `key` on that a worker has finished by itself. It is now in the next."""
+
+    key: LaunchKey
+    times: array[float]
+    """For each, when it was Starting, in RingInit, Ready, Running and Done."""
+    results: list[Packed]
 
 
 class Discarded(NamedTuple):
