@@ -31,8 +31,10 @@ class Batch:
         """Keep the report of a launch and return the next; or return None, for it to be sent."""
         with self._lock:
             order, now = self._order, time()
-            if order is None or not finished.silent or finished.result is None:
+            # A result with buffers beside it is no copy, and the next launch could change them.
+            if order is None or not finished.silent or len(finished.result or ()) != 1:
                 return None
+            assert finished.result is not None
             if len(self._results) == order.ahead or now > self._began + batches.SECONDS:
                 return None
             self._times.extend((*finished.stamps, now))
