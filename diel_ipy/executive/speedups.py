@@ -56,6 +56,8 @@ def _fitted(timings: Mapping[int, float]) -> Callable[[int], float]:
 
     def speedup(size: int) -> float:
         nearest = min(max(size, least), most)
-        return interpolated(table, nearest) * amdahl(share, size) / amdahl(share, nearest)
+        # If it only got slower, that says nothing of sizes below those that it has had.
+        law = partial(amdahl, ASSUMED_SERIAL if size < least and parallel < -1e-9 else share)
+        return interpolated(table, nearest) * law(size) / law(nearest)
 
     return speedup
