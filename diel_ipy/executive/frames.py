@@ -96,7 +96,8 @@ class Frames:
         else:
             orders = [order, *filter(None, [shown.wanted])]
             shown.wanted = max(orders, key=lambda one: (one.pixels is None, one.pixels))
-            shown.current &= order.pixels is not None
+            had = shown.delivered[2] if shown.delivered else None
+            shown.current &= order.pixels is not None and order.pixels <= (had or order.pixels)
             self._end_series(shown)
         self.ask(now)
 

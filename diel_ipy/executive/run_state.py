@@ -147,7 +147,11 @@ class RunState:
         self._hand_back(member)
 
     def send_orders(
-        self, member: Member, workers: tuple[Address, ...], change: Change | None = None, ahead: int = 0
+        self,
+        member: Member,
+        workers: tuple[Address, ...],
+        change: Change | None = None,
+        ahead: int = 0,
     ) -> None:
         ring, crew = member.ring, member.crew
         group = ring.key.group

@@ -90,7 +90,10 @@ def test_a_ring_that_became_slower_goes_back_and_stays():
 def claims(draw):
     advice = draw(st.sampled_from([{}, {"even": True}, {"power_of_two": True}, {"prefer": "even"}]))
     table = st.dictionaries(st.integers(1, 12), st.floats(0.5, 9), min_size=1, max_size=4)
-    advice |= draw(st.fixed_dictionaries({"serial": st.floats(0, 1)}) | st.fixed_dictionaries({"speedups": table}))
+    advice |= draw(
+        st.fixed_dictionaries({"serial": st.floats(0, 1)})
+        | st.fixed_dictionaries({"speedups": table})
+    )
     new = claim(1, draw(st.integers(2, 12)), **advice)
     return new._replace(size=draw(st.sampled_from(new.choices(1, 12))))
 
