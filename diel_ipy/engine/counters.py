@@ -66,7 +66,8 @@ class Counters:
         self._stepped_at = 0.0
         self.steps = Counter(self._steer)
         self.by_name = {STEPS: self.steps}
-        self._reschedule(self.steps)
+        if self.paused or order.dials:
+            self._reschedule(self.steps)
 
     @property
     def begun(self) -> int:

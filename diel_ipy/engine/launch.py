@@ -114,7 +114,8 @@ class Launch:
                 worker.uplink.send(closed)
             return None
         me = seat.ring[0]
-        closed = self._close(m.Close(expected_by({me: tally}).get(me, {}), not result, False))
+        expected = expected_by({me: tally}).get(me, {}) if tally.sent else {}
+        closed = self._close(m.Close(expected, not result, False))
         eventful = blocks or activity.heard or activity.spans or ledger.unsafe or closed.unreceived
         silent = not eventful and worker.uplink.last_sent == said
         alone = result, *told, tally if seat.wire else None, activity, blocks, ledger.unsafe

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from diel_ipy.engine.resizer import ResizeHints, Resizer, Retired
 from diel_ipy.engine.seat import Seat
@@ -14,6 +14,7 @@ from diel_ipy.workflow.elasticity import Needs
 
 if TYPE_CHECKING:
     from diel_ipy.engine.checkpoints import Checkpoints
+    from diel_ipy.engine.diel import Diel
 
 _NEEDS_IN_ADVICE = ("memory", "ranks_per_host")
 
@@ -156,7 +157,7 @@ class Steps:
             return None
         from diel_ipy.engine.checkpoints import Checkpoints
 
-        return Checkpoints(self, self._seat, carried)
+        return Checkpoints(cast("Diel", self), self._seat, carried)
 
 
 def _carried(carry: Any) -> list[Any]:

@@ -22,12 +22,14 @@ class UserThreads:
         return any(type(thread).__name__ != "TMonitor" for thread in self._new())  # that is tqdm's
 
     def _new(self) -> list[threading.Thread]:
-        return [thread for thread in threading.enumerate() if thread not in self._before]
+        now = threading.enumerate()
+        return [] if now == self._before else [one for one in now if one not in self._before]
 
     def at_work(self) -> list[threading.Thread]:
         """Return the new threads that run the user's code, or will: not a library's idle ones."""
-        new = self._new()
-        frames = sys._current_frames() if new else {}
+        if not (new := self._new()):
+            return []
+        frames = sys._current_frames()
         return [
             thread
             for thread in new
@@ -37,16 +39,17 @@ class UserThreads:
 
     def join(self, ledger: Ledger) -> None:
         """Wait, as Python does at exit, for those that are not daemons."""
-        ledger.until(
-            lambda: all(thread.daemon for thread in self.at_work()),
-            lambda: Wait("the end of its own threads", certain=False),
-            cancellable=any(not thread.daemon for thread in self.at_work()),
-        )
+        if self._any_to_join():
+            wait = Wait("the end of its own threads", certain=False)
+            ledger.until(lambda: not self._any_to_join(), lambda: wait)
 
     def left_running(self) -> str:
-        for thread in self.at_work():
+        for thread in (threads := self.at_work()):
             thread.join(0.02)  # one that waited in our code has just been cancelled
-        return "a module left a thread running" if self.at_work() else ""
+        return "a module left a thread running" if threads and self.at_work() else ""
+
+    def _any_to_join(self) -> bool:
+        return any([not thread.daemon for thread in self.at_work()])  # noqa: C419
 
 
 def _runs_users_code(thread: threading.Thread, frames: dict[Any, FrameType]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
@@ -36,7 +36,7 @@ class Watched(PointToPoint, Collectives):
         ledger.books[book.name], ledger.books[shadow.name] = book, shadow
         self._ledger, self._book = ledger, book
         self._gate = Gate(ledger, shadow, range(len(book.ranks)))
-        self._children: Counter[tuple[int, ...]] = Counter()
+        self._children: dict[tuple[int, ...], int] = defaultdict(int)
         self._levels: tuple[Any, ...] = ()
         ledger.at_close[self._release] = None
 

@@ -23,6 +23,8 @@ def drain(ledger: Ledger, expected: Counts) -> tuple[Unreceived, ...]:
 
     If that cannot be done, `ledger.unsafe` says so.
     """
+    if not (expected or ledger.pending or ledger.uncounted) and ledger.is_alone():
+        return ()
     due: Counter[str] = Counter()
     for (name, _, _), count in expected.items():
         due[name] += count

@@ -105,6 +105,9 @@ class Ledger:
         if self.cancelled:
             raise Cancelled
 
+    def is_alone(self) -> bool:
+        return all([len(book.ranks) == 1 for book in self.books.values()])  # noqa: C419
+
     def track(self, operation: Operation) -> None:
         """Keep `operation`, and so its buffer, until it is complete, even if the user drops it."""
         self.pending[operation] = None
@@ -129,24 +132,26 @@ class Ledger:
 
     def tally(self) -> Tally:
         sent, received = self.wire.counts() if self.wire else ({}, {})
-        books = list(self.books.values())
-        for book in books:
+        started, order = {}, {}
+        for book in list(self.books.values()):
             for counts, total in ((book.sent, sent), (book.received, received)):
-                for (rank, tag), count in list(counts.items()):
+                for (rank, tag), count in list(counts.items()) if counts else ():
                     total[book.name, book.workers[rank], tag] = count
-        public = [book for book in books if not book.internal]
-        started, order = {b.name: b.started for b in public}, {b.name: b.order for b in public}
+            if not book.internal:
+                started[book.name], order[book.name] = book.started, book.order
         return Tally(sent, received, started, order)
 
     def retire(self, book: Book) -> None:
         """Drop the book of a communicator that has been freed, and keep its traffic."""
-        self._add_traffic(self.books.pop(book.name), self.heard)
+        if self.books.pop(book.name).received:
+            self._add_traffic(book, self.heard)
 
     def activity(self) -> Activity:
         """Sum up the launch so far. The side thread may call this too."""
         heard = {who: list(totals) for who, totals in list(self.heard.items())}
         for book in list(self.books.values()):
-            self._add_traffic(book, heard)
+            if book.received:
+                self._add_traffic(book, heard)
         now, since = perf_counter(), self._waiting_since
         spans = tuple([self._spans.popleft() for _ in range(len(self._spans))])
         totals = {who: (messages, size) for who, (messages, size) in heard.items() if messages}
