@@ -7,6 +7,7 @@ SSH and no job step, and every process is a worker's child, which ends as other 
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 import shutil
@@ -35,13 +36,14 @@ status=$?
 [ $status = 0 ] || echo $status >>{statuses}
 exit $status
 """
+# Like a login, it must last as long as the daemon. Rank 0 ends it by closing the pipe.
 _AGENT = """#!/bin/sh
+exec <{pipe}
 printf '%s\\n' "$*" >>{orders}
+exec cat
 """
 _LINGER = 0.5
 """Seconds for the other processes to finish, and for their output to come, after one has failed."""
-_DAEMON_LINGER = 3.0
-"""Longer, so that rank 0, which has the program's stderr, is the one to report."""
 
 
 class _Share(NamedTuple):
@@ -72,64 +74,83 @@ def run(diel: Diel) -> None:
                 exits.enter_context(_tidying_after_failure())
                 exits.enter_context(_on_cpus(frozenset().union(*(one.cpus for one in beside))))
             if diel.rank == 0:
-                _lead(diel, line, shares, scratch)
-            else:
-                order = comm.bcast(None).get(own.host)
-                _follow(diel, order if leads else None, scratch)
+                _Lead(diel, shares, scratch, exits).run(line)
+            elif (order := comm.bcast(None).get(own.host)) and leads:
+                comm.send(_run_daemon(diel, order, scratch), 0)
+            comm.Barrier()
 
 
-def _lead(diel: Diel, line: programs.CommandLine, shares: list[_Share], scratch: Path) -> None:
-    counts, agent, orders = (
-        Counter(one.host for one in shares),
-        scratch / "agent",
-        scratch / "orders",
-    )
-    scripts = {one.host: one.script for one in reversed(shares)}
-    agent.write_text(_AGENT.format(orders=shlex.quote(str(orders))))
-    agent.chmod(0o700)
-    orders.touch()
-    mpiexec, failure = Mpiexec.of_this_mpi(), _Lingering(_LINGER)
-    words = mpiexec.words({host: (n, scripts[host]) for host, n in counts.items()}, agent)
-    process = programs.start(words, os.devnull, mpiexec.environment(len(counts), agent))
-    try:
+class _Lead:
+    """Rank 0's part."""
 
-        def has_ordered() -> bool:
-            return orders.read_text().count("\n") >= len(counts) - 1 or process.poll() is not None
+    def __init__(self, diel: Diel, shares: list[_Share], scratch: Path, exits: ExitStack) -> None:
+        self._diel, self._scratch = diel, scratch
+        scripts = {one.host: one.script for one in reversed(shares)}
+        counts = Counter(one.host for one in shares)
+        self._hosts = {host: (count, scripts[host]) for host, count in counts.items()}
+        self._daemons = 0
+        """How many have yet to end."""
+        self._status = self._daemon_status = 0
+        self._give_up_at = math.inf
+        self._agent, self._orders, pipe = (scratch / name for name in ("agent", "orders", "pipe"))
+        os.mkfifo(pipe)
+        self._pipe = exits.enter_context(pipe.open("r+b", buffering=0))
+        self._orders.touch()
+        quoted = {"pipe": shlex.quote(str(pipe)), "orders": shlex.quote(str(self._orders))}
+        self._agent.write_text(_AGENT.format(**quoted))
+        self._agent.chmod(0o700)
 
-        diel._ledger.until(has_ordered, lambda: Wait("mpiexec to start", certain=False))
-        diel.comm.bcast(dict(order.split(" ", 1) for order in orders.read_text().splitlines()))
-    except BaseException:
-        process.kill()
-        process.communicate()
-        raise
-    errors = programs.relay(process, diel._ledger, lambda: failure.is_over(_status(scratch)))
-    status = _status(scratch) or process.returncode
-    programs.check_status(line, 128 - status if 128 < status < 160 else status, errors)
-    diel.comm.Ibarrier().Wait()
-
-
-def _follow(diel: Diel, order: str | None, scratch: Path) -> None:
-    """Run mpiexec's daemon if there is an `order` for one, and wait for the program's end."""
-    daemon, failure = None, _Lingering(_DAEMON_LINGER)
-    if order:
-        environment = Mpiexec.of_this_mpi().environment(2, scratch / "agent")
-        daemon = subprocess.Popen(
-            ["/bin/sh", "-c", order], stdin=subprocess.DEVNULL, env=environment
+    def run(self, line: programs.CommandLine) -> None:
+        ledger, mpiexec, hosts = self._diel._ledger, Mpiexec.of_this_mpi(), self._hosts
+        environment = mpiexec.environment(len(hosts), self._agent)
+        process = programs.start(mpiexec.words(hosts, self._agent), os.devnull, environment)
+        try:
+            self._pass_orders_on(process)
+        except BaseException:
+            with process:
+                process.kill()
+            raise
+        errors = programs.relay(process, ledger, self._is_hopeless)
+        ledger.until(
+            lambda: self._is_hopeless(process.returncode) or not self._daemons,
+            lambda: Wait("mpiexec's daemons to end", certain=False),
         )
-    ended = diel.comm.Ibarrier()
+        status = self._status or self._daemon_status or process.returncode
+        programs.check_status(line, 128 - status if 128 < status < 160 else status, errors)
 
-    def is_over() -> bool:
-        if daemon and failure.is_over(daemon.poll()):
-            raise ProgramError(
-                f"mpiexec's daemon on {socket.gethostname()} exited with status"
-                f" {daemon.returncode}. The ring's hosts must be able to reach each other by name."
-            )
-        return bool(ended.Test())
+    def _pass_orders_on(self, process: subprocess.Popen[bytes]) -> None:
+        def has_ordered() -> bool:
+            written = self._orders.read_text().count("\n")
+            return written >= len(self._hosts) - 1 or process.poll() is not None
 
-    diel._ledger.until(is_over, lambda: Wait("the MPI program", certain=False))
-    if daemon:
-        with suppress(subprocess.TimeoutExpired):
-            daemon.wait(0.1)
+        self._diel._ledger.until(has_ordered, lambda: Wait("mpiexec to start", certain=False))
+        orders = dict(order.split(" ", 1) for order in self._orders.read_text().splitlines())
+        self._daemons = len(orders)
+        self._diel.comm.bcast(orders)
+
+    def _is_hopeless(self, failed: int = 0) -> bool:
+        """Take in the news, and return whether something failed long enough ago."""
+        comm = self._diel.comm
+        while self._daemons and comm.iprobe():
+            status, daemon_status = comm.recv()
+            self._status = self._status or status
+            self._daemon_status = self._daemon_status or daemon_status
+            self._daemons -= 1
+        if not self._daemons:
+            self._pipe.close()
+        self._status = self._status or _status(self._scratch)
+        if failed or self._status or self._daemon_status:
+            self._give_up_at = min(self._give_up_at, time.monotonic() + _LINGER)
+        return time.monotonic() > self._give_up_at
+
+
+def _run_daemon(diel: Diel, order: str, scratch: Path) -> tuple[int, int]:
+    """Return the program's status on this host, and the daemon's own."""
+    environment = Mpiexec.of_this_mpi().environment(2, scratch / "agent")
+    daemon = subprocess.Popen(["/bin/sh", "-c", order], stdin=subprocess.DEVNULL, env=environment)
+    wait = Wait("the MPI program", certain=False)
+    diel._ledger.until(lambda: daemon.poll() is not None, lambda: wait)
+    return _status(scratch), daemon.returncode
 
 
 def _status(scratch: Path) -> int:
@@ -138,17 +159,6 @@ def _status(scratch: Path) -> int:
         return int((scratch / "statuses").read_text().split()[0])
     except (OSError, IndexError):
         return 0
-
-
-class _Lingering:
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._until: float | None = None
-
-    def is_over(self, failed: object) -> bool:
-        if failed and self._until is None:
-            self._until = time.monotonic() + self._seconds
-        return self._until is not None and time.monotonic() > self._until
 
 
 @contextmanager

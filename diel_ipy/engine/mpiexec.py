@@ -42,11 +42,14 @@ class Mpiexec(NamedTuple):
             words += [] if words[0].endswith("gforker") else ["-launcher", "fork"]
         else:
             words = [self._find("mpiexec.hydra"), "-launcher", "rsh", "-launcher-exec", str(agent)]
-            words += ["-genvnone", "-wdir", "/"]
-            words += ["-hosts", ",".join(f"{host}:{n}" for host, (n, _) in hosts.items())]
+            words += [
+                "-genvnone",
+                "-hosts",
+                ",".join(f"{host}:{n}" for host, (n, _) in hosts.items()),
+            ]
         for host, (count, script) in hosts.items():
-            if self.is_open_mpi and not one_host:
-                words += ["--host", f"{host}:{count}", "--wdir", "/"]
+            if not one_host:  # the others need not have our working folder
+                words += ["-wdir", "/", *["--host", f"{host}:{count}"] * self.is_open_mpi]
             words += ["-n", str(count), "/bin/sh", script, ":"]
         return words[:-1]
 

@@ -74,7 +74,11 @@ def relay(
 ) -> str:
     """Pass on a program's output until it ends, and return the end of its stderr."""
     with process:
-        errors = _pass_on(process, lambda: ledger.cancelled or is_hopeless())
+        try:
+            errors = _pass_on(process, lambda: ledger.cancelled or is_hopeless())
+        except BaseException:
+            process.kill()
+            raise
     ledger.check()
     return errors
 

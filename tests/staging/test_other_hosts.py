@@ -324,3 +324,21 @@ class TestAnMpiProgramOverTwoHosts:
         until(lambda: run.state == "cancelled" and not leftovers(hosts))
         assert not any(host.processes("/sum") for host in hosts)
         assert [host.sh("ls /dev/shm") for host in hosts] == ["", ""]
+
+
+@pytest.mark.parametrize("names", ["ant", "ant,bee"])
+def test_a_program_of_open_mpi_runs_under_that_sites_mpiexec(hosts, names, write):
+    program("mpiexec.openmpi")
+    lines = [
+        "import os, sys, socket; from mpi4py import MPI; comm = MPI.COMM_WORLD",
+        "print(MPI.get_vendor()[0], comm.allreduce(1), socket.gethostname(), flush=True)",
+        "if comm.rank and sys.argv[1:]: os._exit(4)",
+        "comm.Barrier()",
+    ]
+    write({"world.py": "\n".join(lines)})
+    with dl.Cluster(2, **hosts.options(names, mpi="openmpi")) as cluster:
+        run = cluster.run(command([sys.executable, "world.py"], size=2, mpiexec=True))
+        assert set(run.output.splitlines()) == {f"m[0] | Open MPI 2 {n}" for n in names.split(",")}
+        with pytest.raises(dl.ModuleError, match="status 4"):
+            cluster.run(command([sys.executable, "world.py", "fail"], size=2, mpiexec=True))
+        until(lambda: not any(host.processes("world.py") for host in hosts))
