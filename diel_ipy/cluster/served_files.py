@@ -50,7 +50,9 @@ class ServedFiles:
         for script in question.scripts:
             imported.add_script(script)
         tops += filter(os.path.isfile, (*question.paths, *sorted(imported.files)))
-        return self._list(dict.fromkeys(tops), follow=True)
+        bare = [path[:-1] for path in question.paths if path.endswith("/") and os.path.isdir(path)]
+        folders = [m.FileFacts(path, os.stat(path).st_mode) for path in bare]
+        return [*folders, *self._list(dict.fromkeys(tops), follow=True)]
 
     def splitdir(self, question: m.AskSplitdir) -> list[m.FileFacts]:
         home, folder = self._options.folder, question.folder

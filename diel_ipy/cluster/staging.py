@@ -105,10 +105,10 @@ class _Server:
     def _answer(self, work: Callable[[Any], Any], question: Any) -> None:
         try:
             value = work(question)
-        except WorkflowError as error:
-            self._mirror.end(error)
-            return self._send(m.Cancel(question.run))
         except Exception as error:  # the worker raises it, and so no one waits for ever
+            if isinstance(error, WorkflowError) and isinstance(question, m.AskWelcome):
+                self._mirror.end(error)
+                return self._send(m.Cancel(question.run))
             known = isinstance(error, StagingError)
             value = error if known else StagingError(f"in the caller's folder: {error}")
         if question.ticket is not None and not self._over.is_set():

@@ -90,7 +90,7 @@ class LocalImports:
         for name, module in list(sys.modules.items()) if root != earlier and self._compiled else ():
             if name.partition(".")[0] in self._compiled and hasattr(module, "__path__"):
                 module.__path__ = [root + _without(earlier, folder) for folder in module.__path__]
-        self.look_afresh(path)
+        sys.path[:] = path
 
     @staticmethod
     def look_afresh(path: Sequence[str]) -> None:

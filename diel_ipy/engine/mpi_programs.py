@@ -42,6 +42,7 @@ exec <{pipe}
 printf '%s\\n' "$*" >>{orders}
 exec cat
 """
+_ORDERING = 60.0
 _LINGER = 0.5
 """Seconds for the other processes to finish, and for their output to come, after one has failed."""
 
@@ -119,12 +120,20 @@ class _Lead:
         programs.check_status(line, 128 - status if 128 < status < 160 else status, errors)
 
     def _pass_orders_on(self, process: subprocess.Popen[bytes]) -> None:
+        others, limit = list(self._hosts)[1:], time.monotonic() + _ORDERING
+        orders: dict[str, str] = {}
+
         def has_ordered() -> bool:
-            written = self._orders.read_text().count("\n")
-            return written >= len(self._hosts) - 1 or process.poll() is not None
+            for text in self._orders.read_text().split("\n")[:-1]:
+                name, order = text.split(" ", 1)  # Open MPI drops a host's domain
+                for host in (host for host in others if name in (host, host.partition(".")[0])):
+                    # Its daemon wants an agent too, and will not use it.
+                    orders[host] = order.replace(str(self._agent), "/bin/false")
+            if (lacking := set(others) - orders.keys()) and time.monotonic() > limit:
+                raise ProgramError(f"mpiexec did not start its daemon for {min(lacking)}.")
+            return not lacking or process.poll() is not None
 
         self._diel._ledger.until(has_ordered, lambda: Wait("mpiexec to start", certain=False))
-        orders = dict(order.split(" ", 1) for order in self._orders.read_text().splitlines())
         self._daemons = len(orders)
         self._diel.comm.bcast(orders)
 

@@ -36,6 +36,7 @@ class Mpiexec(NamedTuple):
         one_host = len(hosts) == 1
         if self.is_open_mpi:
             words = [self._find("mpiexec.openmpi"), "--oversubscribe", "--bind-to", "none"]
+            words += ["--leave-session-attached"] * (not one_host)  # its daemons stay our children
             words += ["--allow-run-as-root"] * (os.getuid() == 0)
         elif one_host:  # gforker opens no port
             words = [self._find("mpiexec.gforker", "mpiexec.hydra")]
@@ -58,7 +59,7 @@ class Mpiexec(NamedTuple):
         if self.is_open_mpi:
             variables["OMPI_MCA_mpi_yield_when_idle"] = "1"
             if hosts == 1:
-                variables |= {"OMPI_MCA_btl": "^tcp", "OMPI_MCA_oob": "^tcp"}
+                variables.setdefault("OMPI_MCA_btl", "^tcp")
                 for start in ("OMPI_MCA_orte", "PRTE_MCA_prte"):
                     variables[f"{start}_tmpdir_base"] = str(agent.parent)
             for start in ("OMPI_MCA_plm_rsh", "PRTE_MCA_plm_ssh"):  # before version 5, and since

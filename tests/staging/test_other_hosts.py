@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import one_module, program, until
+from support import ROOT, one_module, program, until
 
 import diel_ipy as dl
 from diel_ipy.cluster.served_files import ServedFiles
@@ -142,6 +142,46 @@ def test_only_declared_outputs_come_back_even_if_left_open(far):
     assert Path("out-2").read_bytes() == b"x" * 5_000_000 + b"end"
     assert Path("plots/deep/p").exists()
     assert run.mirror.notes == ["module 'm' returns '*.log', but left no such file on its hosts."]
+
+
+def test_a_return_finds_the_callers_folders_and_is_a_later_modules_input(spread, write):
+    write({"results/old": ""})
+    flow = dl.Workflow()
+    script = "ls results > listing; mv listing results/new; echo 1 >> results/new"
+    flow.module("a", command=["sh", "-c", script], returns="results/*", needs={"site": "ant"})
+    flow.module("b", command="cat results/new", files="results/new", needs={"site": "bee"})
+    flow.group("first", ["a"])
+    flow.group("second", ["b"], after=["first"])
+    assert spread.run(flow).output == "b[0] | 1\n"
+    assert sorted(os.listdir("results")) == ["new", "old"]
+
+
+def test_the_manuals_notebook_runs_the_same_here_and_there(shell, hosts, write):
+    manual = (ROOT / "docs/files.md").read_text()
+    cell = manual[manual.index("%%diel module count") :].partition("```")[0]
+    write({"words.txt": "a b c"})
+    shell.cell(f"options = {hosts.options()['ssh_options']!r}")
+    there = "%diel start --launcher ssh --hosts ant,bee --workers 2 --ssh-options $options"
+    for start in ("pass", there):
+        for text in (start, cell, "%diel run --quiet"):
+            shell.cell(text)
+        assert [Path(f"count-{rank}.txt").read_text() for rank in (0, 1)] == ["2", "1"]
+        for rank in (0, 1):
+            os.remove(f"count-{rank}.txt")
+
+
+def test_a_site_that_joins_a_local_run_gets_its_files(hosts, write):
+    write({"tools.py": "X = 3"})
+    flow = dl.Workflow()
+    flow.module("wait", source="diel.tuples.take('go')")
+    flow.module("m", source=f"import tools\ndef main(diel): diel.barrier('group'); return {HOST}")
+    flow.group("first", ["wait"])
+    flow.group("second", ["m"], members=2, after=["first"])
+    with dl.Cluster(1) as cluster:
+        run = cluster.submit(flow)
+        cluster.add_site("late", workers=1, **hosts.options("bee"))
+        run.put("go")
+        assert "bee" in run.wait().results["m"]
 
 
 def test_a_failed_launch_still_returns_its_log(far):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import io
 import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from diel_ipy.engine.imports import LocalImports
 from diel_ipy.engine.programs import filled
 from diel_ipy.engine.staging import paths
 from diel_ipy.engine.staging.courier import Courier
@@ -64,6 +65,7 @@ class Stage:
                 self.courier,
                 lambda: self.courier.ask(m.AskInputs, *asked, about="the list of input files"),
             )
+            LocalImports.look_afresh(tuple(sys.path))
 
     def bring_sources(self) -> None:
         if not self.visit.has_sources:
@@ -86,7 +88,6 @@ class Stage:
     def begin(self, exits: contextlib.ExitStack, variables: Callable[[], Iterable[Any]]) -> None:
         """Bring the declared inputs, and have the outputs sent back when the code has ended."""
         self._bring_inputs()
-        importlib.invalidate_caches()
         exits.push(lambda kind, error, traceback: self._end(error, variables()))
         seat = self._diel._seat
         if any(planned.declared.record for planned in seat.plan.boundaries.values()):
@@ -104,6 +105,10 @@ class Stage:
         names = [name for name in names if not self._own_program(name)]
         names += self._places(filled(module.stdin, diel)) if module.stdin else []
         scripts = [name for name in names if name.endswith(".py")]
+        for pattern in module.returns:  # the code may count on the folders that the caller has
+            path = Path(self.visit.callers_path(filled(pattern, diel), self._splitdir))
+            above = map(str, (path, *path.parents))
+            names += [f"{one}/" for one in above if one.startswith(f"{self._folder}/")]
         self.bring(names, (filled(pattern, diel) for pattern in module.files), scripts)
 
     def _end(self, error: BaseException | None, variables: Iterable[Any]) -> None:
@@ -147,12 +152,15 @@ class Stage:
                 yield path, status
 
     def _returned_files(self, matched: list[str]) -> Found:
-        home, splitdir = self.image.folder, self.image.here(self._splitdir)
+        home, apart = self.image.folder, [self.visit.options.data_folder]
+        apart += (
+            [self.image.here(self._splitdir)] if self._splitdir else []
+        )  # they go their own way
         for top in matched:
             for path, status in paths.walk(top, follow=True):
                 if not paths.stays_inside(path, home):
                     raise paths.refusal(os.path.relpath(path, home), "a link leads elsewhere")
-                if not (self._splitdir and paths.is_inside(path, splitdir)):  # that has gone
+                if not any(paths.is_inside(path, folder) for folder in apart):
                     yield path, status
 
     def _places(self, path: str) -> Iterator[str]:

@@ -57,7 +57,7 @@ class HostExamined(NamedTuple):
 
 @for_kernel
 class AskInputs(NamedTuple):
-    """For the facts of what these paths name. Folders count with all that they hold."""
+    """For the facts of what these paths name."""
 
     run: int
     worker: Address
@@ -65,6 +65,7 @@ class AskInputs(NamedTuple):
     patterns: tuple[str, ...]
     """A module's `files`, as declared. Each must name something."""
     paths: tuple[str, ...]
+    """Files, if they exist; or with a final "/", folders without what they hold."""
     scripts: tuple[str, ...]
     """Python files, which come with those that they import."""
 
