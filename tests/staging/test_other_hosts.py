@@ -382,3 +382,36 @@ def test_a_program_of_open_mpi_runs_under_that_sites_mpiexec(hosts, names, write
         with pytest.raises(dl.ModuleError, match="status 4"):
             cluster.run(command([sys.executable, "world.py", "fail"], size=2, mpiexec=True))
         until(lambda: not any(host.processes("world.py") for host in hosts))
+
+
+def test_a_rank_that_joins_gets_the_template_without_a_collective(far, write):
+    write({"inputs/deck": "d"})
+    cell = """
+        def main(diel):
+            deck = open("deck").read()
+            for step in diel.steps():
+                if diel.allreduce(diel.size == 3 and bool(diel.tuples.read_all("enough")), "min"):
+                    return deck, diel.is_dynamic
+    """
+    run = far.submit(one_module(cell, (1, 3), splitdir="case", parallel=True, template="inputs"))
+    for size in (1, 3):
+        run.resize("m", size)
+        until(lambda: run.rings and len(run.rings[0].workers) == size)  # noqa: B023
+    run.put("enough")
+    assert run.wait().results["m"] == [("d", False), ("d", True), ("d", True)]
+
+
+def test_a_stopped_run_keeps_its_recorded_sends(far):
+    cell = """
+        import numpy
+        diel.boundary("edges").exchange(numpy.ones((3, 2)))
+        print("sent")
+        diel.tuples.take("never")
+    """
+    (flow := one_module(cell, 3)).boundary("edges", chain="m", record="sends.h5")
+    run = far.submit(flow)
+    until(lambda: run.output.count("sent") == 3)
+    run.cancel()
+    until(lambda: run.state == "cancelled")
+    with h5py.File("sends.h5") as file:
+        assert [len(link["values"]) for link in file["edges"].values()] == [1] * 4
