@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from diel_ipy.engine import programs
 from diel_ipy.engine.diel import Diel
-from diel_ipy.engine.mpiexec import Mpiexec, remove_orphaned_memory
+from diel_ipy.engine.mpiexec import Mpiexec, remove_leftovers
 from diel_ipy.engine.programs import ProgramError
 from diel_ipy.engine.surroundings import end_children
 from diel_ipy.executive.facts import Wait
@@ -177,7 +177,7 @@ def _tidying_after_failure() -> Iterator[None]:
         yield
     except BaseException:
         end_children()
-        remove_orphaned_memory(began)
+        remove_leftovers(began)
         raise
 
 

@@ -87,13 +87,13 @@ class Mpiexec(NamedTuple):
         )
 
 
-def remove_orphaned_memory(since: float) -> None:
-    """MPICH leaves its segment behind if a program does not reach MPI_Finalize."""
+def remove_leftovers(since: float) -> None:
+    """Killed, MPICH leaves its shared memory, and hydra a note that only MPI_Init reads."""
     left = set()
-    for path in Path("/dev/shm").glob("mpich_*"):
+    for path in (*Path("/dev/shm").glob("mpich_*"), *Path("/tmp").glob("hydra_hwloc_xmlfile_*")):
         with suppress(OSError):
             status = path.stat()
-            if status.st_uid == os.getuid() and status.st_ctime >= since - 1 and status.st_size:
+            if status.st_uid == os.getuid() and status.st_ctime >= since - 0.02 and status.st_size:
                 left.add(str(path))
     for maps in Path("/proc").glob("[0-9]*/maps") if left else ():
         with suppress(OSError):

@@ -358,12 +358,14 @@ class TestAnMpiProgramOverTwoHosts:
         assert not any(host.processes("/sum") for host in hosts)
 
     def test_is_stopped_on_both(self, far, hosts):
+        before = [host.sh("ls /tmp") for host in hosts]
         run = far.submit(command("./sum wait", size=3, mpiexec=True))
         until(lambda: run.output.count("sum 3") == 3)
         run.cancel()
         until(lambda: run.state == "cancelled" and not leftovers(hosts))
         assert not any(host.processes("/sum") for host in hosts)
         assert [host.sh("ls /dev/shm") for host in hosts] == ["", ""]
+        assert [host.sh("ls /tmp") for host in hosts] == before
 
 
 @pytest.mark.parametrize("names", ["ant", "ant,bee"])
