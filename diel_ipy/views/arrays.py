@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from operator import itemgetter
+from typing import Any
 
 from diel_ipy.errors import counted
 from diel_ipy.executive.messages import ArrayMoved, Ownership
@@ -44,7 +45,7 @@ class ArraysView(View):
         scene.text((MARGIN, 21), _title(moved), size=LARGE, font="bold", room=400)
         samples = [(0,), (0,), *moved.samples][-2:]
         grids = [_rows(side, len(samples[1])) for side in (moved.source, moved.target)]
-        while max(len(list(_patches(grid))) for grid in grids) > _PATCHES:
+        while max(len(list(_patches(grid, samples))) for grid in grids) > _PATCHES:
             samples = [indices[: max(len(indices) * 3 // 4, 1)] for indices in samples]
             grids = [[row[: len(samples[1])] for row in grid[: len(samples[0])]] for grid in grids]
         high = _SIDE if len(moved.samples) > 1 else 90
@@ -160,14 +161,18 @@ def _rows(side: Ownership, columns: int) -> list[Sequence[int]]:
     return [side.owners[at : at + columns] for at in range(0, len(side.owners), columns or 1)]
 
 
-def _patches(grid: list[Sequence[int]]) -> Iterator[Patch]:
-    top = 0
-    for row, alike in groupby(grid):
-        left, rows = 0, len(list(alike))
-        for rank, run in groupby(row):
-            yield top, left, rows, (columns := len(list(run))), rank
-            left += columns
-        top += rows
+def _patches(grid: list[Sequence[int]], samples: Sequence[Sequence[int]]) -> Iterator[Patch]:
+    for top, rows, row in _runs(grid, samples[0]):
+        for left, columns, rank in _runs(row, samples[1]):
+            yield top, left, rows, columns, rank
+
+
+def _runs(items: Sequence[Any], indices: Sequence[int]) -> Iterator[tuple[int, int, Any]]:
+    """Yield where each run of equal items begins, its length, and its item. A break ends one."""
+    for at, stop in pairwise([0, *_breaks(indices), len(items)]):
+        for item, run in groupby(items[at:stop]):
+            yield at, (length := len(list(run))), item
+            at += length
 
 
 def _draw_owners(
@@ -177,7 +182,7 @@ def _draw_owners(
         scene.text(box.centre, "no elements", "soft", SMALL, "middle")
         return
     down, across = box.height / len(samples[0]), box.width / len(samples[1])
-    for top, left, rows, columns, rank in _patches(grid):
+    for top, left, rows, columns, rank in _patches(grid, samples):
         patch = Box(box.x + left * across, box.y + top * down, columns * across, rows * down)
         roomy = min(patch.width, patch.height) > 9
         scene.rect(patch, series(rank) if rank >= 0 else "card", "paper" * roomy, width=1)

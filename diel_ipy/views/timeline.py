@@ -77,7 +77,7 @@ class Timeline:
         for name, own in hosts:
             scene.rect(Box(self._left, y, _RIGHT - self._left, lane * len(own)), "card", radius=4)
             if names and y >= named + 18:
-                scene.text((MARGIN, (named := y) + min(lane, 18) / 2), name, size=SMALL, room=names)
+                scene.text((MARGIN, (named := y) + max(lane, 18) / 2), name, size=SMALL, room=names)
             for address in own:
                 if y >= numbered + 18:
                     at = (MARGIN + names, (numbered := y) + lane / 2)
