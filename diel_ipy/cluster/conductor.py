@@ -139,7 +139,7 @@ class Conductor:
         for ready, _ in zmq.zmq_poll(watched, int(1000 * seconds)):
             if (site := sites.get(ready)) is None:
                 self._woken.recv(4096)
-            elif site.engines and site.engines.control.socket is ready:
+            elif site.engines and sites.get(site.engines.control.socket) is site:
                 for event in site.engines.control.receive():
                     self._hear(site, event)
 

@@ -157,8 +157,8 @@ class Hub:
             self._events.append(m.Listening(order.peer, order.ids, link.invitation))
 
     def _record(self, listen: m.Listen, step: Step) -> None:
-        where: Any = self._site.name, listen.peer, listen.ids
-        self._events.append(m.Handshake(0, time.time(), *where, *step))
+        site, peer, ids = self._site.name, listen.peer, listen.ids
+        self._events.append(m.Handshake(0, time.time(), site, peer, ids, **step._asdict()))
         self._flush()  # a short run would be over first
 
     def _look_around(self) -> None:

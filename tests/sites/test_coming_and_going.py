@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -205,3 +207,46 @@ def test_a_home_site_whose_time_is_over_rests_until_the_next_run():
         until(lambda: cluster.status().state == "stopped" and gone(pids))
         assert "wall time" in repr(cluster.status())
         assert cluster.run(one_module(lambda diel: 1)).results["m"] == [1]
+
+
+KERNEL = """
+import time, diel_ipy as dl
+cluster = dl.Cluster(1).start()
+cluster.add_site("second", 1)
+try:
+    print("adding", flush=True)
+    cluster.add_site("slow", 1, setup="sleep 600")
+except KeyboardInterrupt:
+    print(*cluster.sites, flush=True)
+time.sleep(600)
+"""
+
+
+def test_an_interrupt_calls_a_site_off_and_no_site_outlives_its_kernel():
+    def sleepers():
+        return [one for one in kernel.children(recursive=True) if one.name() == "sleep"]
+
+    with psutil.Popen([sys.executable, "-c", KERNEL], stdout=subprocess.PIPE, text=True) as kernel:
+        try:
+            assert kernel.stdout.readline() == "adding\n"
+            slow = until(lambda: forgiving(sleepers))
+            kernel.send_signal(signal.SIGINT)
+            assert "local second\n" in kernel.stdout
+            until(lambda: not any(one.is_running() for one in slow))
+            processes = kernel.children(recursive=True)
+        finally:
+            kernel.kill()
+    assert len(processes) >= 4
+    until(lambda: not forgiving(lambda: [p for p in processes if is_alive(p)], [None]))
+
+
+def is_alive(process):
+    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
+def forgiving(look, otherwise=None):
+    """Processes end while they are being looked at."""
+    try:
+        return look()
+    except psutil.NoSuchProcess:
+        return otherwise
