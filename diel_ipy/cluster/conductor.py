@@ -54,6 +54,10 @@ class Conductor:
     def runs(self) -> list[Mirror]:
         return [booking.mirror for booking in self._bookings.all()]
 
+    @property
+    def _ending(self) -> bool:
+        return self._stopping or self.failure is not None
+
     def has_rings_on(self, site: SiteLife) -> bool:
         return any(
             mirror.rings[key].site == site.name for mirror in self.runs for key in list(mirror.live)
@@ -63,13 +67,14 @@ class Conductor:
         """`tell` gets each new sentence about what the site, or the home site, waits for."""
         told = {""}
         with self.changed:
-            while not self.ended and site.on_its_way and not site.unwanted:
+            while not self.ended and site.on_its_way and not site.unwanted and not self._ending:
                 if self.home.state == "ended":
                     raise ClusterError(f"the cluster's engines have ended. {self.home.detail}")
                 for detail in {site.detail, self.home.detail} - told:
                     told.add(detail)
                     tell(detail)
                 self.changed.wait()
+            self.changed.wait_for(lambda: self.ended or not self._ending)
         if self.ended:
             raise self.failure or ClusterError("the cluster was stopped while it was starting.")
         if site.unwanted or site.state == "lost":

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from diel_ipy.cluster.site_life import EngineSet, SiteLife
 from diel_ipy.engine import traces
+from diel_ipy.engine.batch_trace import noted_launch
 from diel_ipy.errors import WorkerLostError
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import LaunchKey, Place, Position
@@ -68,11 +69,14 @@ def salvage_output(mirror: Mirror, site: str, folder: Path) -> None:
 
 def note_stuck(mirror: Mirror, stuck: m.Stuck, sites: Mapping[str, EngineSet]) -> str:
     """Record where the ranks that would not stop are, and return a sentence about them."""
+    names: list[str] = []
     for name, engines in sites.items():
-        if here := [(k, r, number + 1) for k, r, (site, number) in stuck.ranks if site == name]:
-            engines.dump_stacks([world_rank for _, _, world_rank in here])
-            _note_stacks(mirror, engines, here)
-    names = [launch_label(mirror.plan, key, rank) for key, rank, _ in stuck.ranks]
+        here = [(k, r, number + 1) for k, r, (site, number) in stuck.ranks if site == name]
+        engines.dump_stacks([world_rank for _, _, world_rank in here])
+        engines.fetch_traces()
+        here = [(mirror.move_on(k, noted_launch(engines.folder, w)), r, w) for k, r, w in here]
+        _note_stacks(mirror, engines, here)
+        names += [launch_label(mirror.plan, key, rank) for key, rank, _ in here]
     return f"{', '.join(names[:4])}{' and others' * (len(names) > 4)} did not stop in time"
 
 
@@ -116,6 +120,7 @@ def _death(
     """Return a short cause and the full error, if the rank that died was working for this run."""
     if (found := locate(mirror, site.name, world_rank)) is None:
         return None
+    found = mirror.move_on(found[0], noted_launch(folder, world_rank)), found[1]
     where = "" if site.is_home else f", on site {site.name!r},"
     cause = f"{launch_label(mirror.plan, *found)}{where} {ending(status)}"
     stack: Sequence[Place] = traces.dumped_stack(folder, world_rank)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from diel_ipy.cluster.setup import Setup
 from diel_ipy.cluster.site_life import SiteLife
 from diel_ipy.errors import counted
 from diel_ipy.records.explanations import size_text
@@ -21,7 +22,7 @@ class SiteStatus(NamedTuple):
     state: str
     """"queued", "installing", "starting", "joining", "running", "leaving", "ended" or "lost"."""
     workers: int
-    launcher: str
+    setup: Setup
     detail: str = ""
     hosts: tuple[str, ...] = ()
     mpi: str = ""
@@ -29,9 +30,13 @@ class SiteStatus(NamedTuple):
     """Rank 0's process, and then each worker's, each on its own host."""
     seconds_left: float = math.inf
 
+    @property
+    def launcher(self) -> str:
+        return self.setup.launcher
+
     @classmethod
     def of(cls, site: SiteLife) -> SiteStatus:
-        known = cls(site.name, site.state, site.workers, site.setup.launcher, site.detail)
+        known = cls(site.name, site.state, site.workers, site.setup, site.detail)
         if not (engines := site.engines):
             return known
         pilots = engines.pilots
