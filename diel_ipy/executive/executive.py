@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from diel_ipy.errors import counted
 from diel_ipy.executive import messages as m
-from diel_ipy.executive.deadlock import Waits
+from diel_ipy.executive import setbacks
+from diel_ipy.executive.deadlock import Waits, shortage
 from diel_ipy.executive.facts import Address, Deadlock, LaunchKey, Pilot, Position
 from diel_ipy.executive.meetings import COMMITTING, WITHDRAWN
 from diel_ipy.executive.pool import Pool
@@ -18,6 +18,8 @@ from diel_ipy.executive.scheduler import Scheduler
 TICK = 0.05
 """Seconds between calls of `tick`, while there is a run."""
 SURVEY = 0.25
+_SURVEYED = 100
+"""With more busy workers than this, surveys are rarer, so that they cost no more."""
 PATIENCE = 1.0
 """Seconds that someone must have waited for a run before the notebook is ruled out as a source."""
 
@@ -58,9 +60,9 @@ class Executive:
             if not self._stuck and (late := run.overdue(now)):
                 self._give_up_on(run, late)
         if now >= self._next_survey:
-            self._next_survey = now + SURVEY
+            self._next_survey = now + SURVEY * max(self._scheduler.busy / _SURVEYED, 1)
             for run in self.runs.values():
-                run.withdraw_incomplete(now)
+                setbacks.withdraw_incomplete(run, now)
             self._look_for_deadlocks(now)
             self._advance(now)
             self._round += 1
@@ -87,11 +89,11 @@ class Executive:
             self._pool.add(self._first_pilots)
             self._first_pilots = {}
         for site, reason in self._pool.departures(
-            lambda s: any(r.uses(s) for r in self.runs.values())
+            lambda s: any(setbacks.uses(r, s) for r in self.runs.values())
         ):
             self._out.append((None, m.SiteLeft(site, reason)))
             for run in self.runs.values():
-                run.lose(site, reason, self._pool.now)
+                setbacks.lose(run, site, reason, self._pool.now)
 
     def _give_up_on(self, run: RunState, late: tuple[tuple[LaunchKey, int, Address], ...]) -> None:
         self._out.append((None, m.Stuck(run.number, late)))
@@ -124,7 +126,7 @@ class Executive:
             case m.SiteLost():
                 self._pool.remove(event.site)
                 for each in self.runs.values():
-                    each.lose(event.site, event.cause, now)
+                    setbacks.lose(each, event.site, event.cause, now)
             case _:
                 if (run := self.runs.get(m.run_of(event))) is not None:
                     self._about_run(run, event, now)
@@ -165,14 +167,18 @@ class Executive:
                 if reply := (run.mailbox if event.mail else run.space).fetch(worker, event):
                     self._out.append((worker, reply))
             case m.Finished():
+                member = run.member_on[worker]
                 run.finished(worker, event, now)
+                if run.elastic:
+                    self._resources.commit_if_ready(run, member, now)
                 self._advance(now)
             case m.Batched():
                 run.batched(worker, event, now)
                 self._advance(now)
             case m.Attend():
-                run.meet(worker, event, now)
+                self._out += run.member_on[worker].ring.attend(worker, event)
                 if event.purpose == COMMITTING:
+                    self._resources.commit_if_ready(run, run.member_on[worker], now)
                     self._advance(now)
             case m.Adaptable():
                 self._resources.adaptable(run, run.member_on[worker], event, now)
@@ -188,7 +194,7 @@ class Executive:
                 run.closed(worker, event, now)
                 self._advance(now)
             case m.Discarded():
-                run.discarded(worker, event)
+                run.crews.discarded(worker, event)
                 self._advance(now)
             case m.ArrayOffered() | m.ArrayWanted() | m.ArrayTaken() | m.ArraysHeld():
                 self._out += run.directory.handle(worker, event)
@@ -284,32 +290,13 @@ class Executive:
             waits = Waits(run, notebook=not awaited, newcomers=bool(waiting) and relief)
             starved = bool(waiting) and waits.stalled
             if waits.stuck() or (starved and holders):
-                shortage = self._shortage(run, waiting, holders) if starved else ""
-                deadlock = Deadlock(waits.positions(), shortage)
+                lack = shortage(run, waiting, holders) if starved else ""
+                deadlock = Deadlock(waits.positions(), lack)
                 self._out.append((None, m.Deadlocked(run.number, deadlock)))
                 if crews := [run.member_on[worker].crew for worker in waits.stuck()]:
                     run.fail(crews, now)
                 else:
                     run.end(now)
-
-    def _shortage(self, run: RunState, waiting: dict[int, str], holders: list[RunState]) -> str:
-        number, lack = next(iter(waiting.items()))
-        group, size = run.plan.groups[number], len(self._pool.pilots)
-        which = "A member of group" if group.members > 1 else "Group"
-        text = f"{which} {group.name!r} cannot get workers: {lack}."
-        if holders:
-            names = ", ".join(f"run {other.number}" for other in holders)
-            return f"{text} They are held by {names}, which cannot go on. Cancel it, or feed it."
-        if grown := [one.module for one in run.elastic if len(one.workers) > one.group.width]:
-            return (
-                f"{text} Module {grown[0]!r} has grown into them, and can give them back only"
-                " between two steps. Lower its MAX, or start a larger cluster."
-            )
-        needed = run.barriers.workers_needed() or len(run.member_on) + group.width
-        return (
-            f"{text} It takes {counted(needed, 'worker')} to run these at once, and the cluster has"
-            f" {size}. Start one with --workers {needed}."
-        )
 
 
 def _only_waits(run: RunState) -> bool:

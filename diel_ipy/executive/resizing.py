@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.allotment import Claim, Verdict, allot
 from diel_ipy.executive.facts import Address, Change
+from diel_ipy.executive.meetings import GO
 from diel_ipy.executive.members import Member
 from diel_ipy.executive.run_state import RunState
 from diel_ipy.executive.scheduler import Scheduler
@@ -75,6 +76,26 @@ class ResourceManager:
         run.send_orders(member, after[len(before) :], change)
         self._out.append((before[0], m.Reply(message.ticket, [change])))
 
+    def commit_if_ready(self, run: RunState, member: Member, now: float) -> None:
+        """A resize is over when the ranks that stay have committed, and the others have left."""
+        ring = member.ring
+        if ring.stretch is None or ring.stretch.change is None:
+            return
+        size, grew = len(ring.stretch.change.ring), ring.stretch.change.old_size < len(ring.workers)
+        if ring.failed or len(ring.meeting) < size or len(ring.finished) < len(ring.workers) - size:
+            return
+        gone = ring.retire(size)
+        for worker, message in gone.items():
+            self._out.append((worker, m.Close({}, False, bool(message.unsafe), answer=False)))
+            if message.unsafe:
+                self._out.append((None, m.Unsafe(run.number, message.unsafe, worker[0])))
+        run.discharge(member, max(size, member.group.width))
+        ring.stretch.settle(grew, now)
+        retired = tuple(message.activity for message in gone.values())
+        self._out.append((None, m.Resized(ring.key, now, ring.workers, retired)))
+        self._out += ring.meeting.adjourn(GO)
+        run.steering.end_resize(ring)
+
     def _verdicts(self, now: float) -> dict[Member, Verdict]:
         by_site: dict[str, list[Member]] = defaultdict(list)
         for run in self._runs.values():
@@ -128,7 +149,10 @@ class ResourceManager:
         stretch, held = _stretch(member), member.workers
         spread = stretch.elasticity.mapping == "spread"
         more = self._pool.extend(held, size - len(held), stretch.needs, held[0][0], spread)
-        run.enlist(member, more)
+        self._scheduler.hand_out(run.number, more)
+        member.workers += more
+        member.crew.wired.update(more if member.ring.key.group in member.crew.bindings else ())
+        run.member_on.update(dict.fromkeys(more, member))
         member.ring.workers = member.workers[:size]
         return member.ring.workers
 

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from diel_ipy.executive.facts import Address, Block, Counts, LaunchKey, Tally
-from diel_ipy.executive.meetings import Meeting
-from diel_ipy.executive.messages import Close, Closed, Ended, Finished, Report
+from diel_ipy.executive.meetings import COMMITTING, GO, STOPPED, Meeting
+from diel_ipy.executive.messages import Attend, Close, Closed, Ended, Finished, Instruction, Report
 from diel_ipy.executive.stretch import Stretch
 
 STATES = (
@@ -48,6 +48,16 @@ class Ring:
 
     def running(self) -> list[Address]:
         return [worker for worker in self.workers if worker not in self.finished]
+
+    def attend(self, worker: Address, message: Attend) -> list[Instruction]:
+        """Note that a worker is at a meeting, and return the replies if that ends it."""
+        self.meeting[worker] = message.ticket
+        if self.stopping:
+            return self.meeting.adjourn(STOPPED)
+        if message.purpose == COMMITTING or len(self.meeting) < len(self.workers):
+            return []
+        self.formed = True
+        return self.meeting.adjourn(GO)
 
     def note_stamps(self, worker: Address, stamps: tuple[float, ...]) -> None:
         """Enter the states that the master, which is the first worker, has seen so far."""

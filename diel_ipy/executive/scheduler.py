@@ -62,6 +62,10 @@ class Scheduler:
         self.remarks: list[Remark] = []
         """For the caller to take."""
 
+    @property
+    def busy(self) -> int:
+        return len(self._busy)
+
     def add(self, run: int, plan: Plan, gpus: tuple[str, ...]) -> None:
         self._queues[run] = Queue(run, plan, gpus)
 
