@@ -9,9 +9,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from diel_ipy.views.widgets import Arrays, Field, Machine, Panel, Rings, Traffic, Tuples
+    from diel_ipy.views.widgets import (
+        Arrays,
+        Field,
+        Handshake,
+        Machine,
+        Panel,
+        Rings,
+        Traffic,
+        Tuples,
+    )
 
-__all__ = ["Arrays", "Field", "Machine", "Panel", "Rings", "Traffic", "Tuples"]
+__all__ = ["Arrays", "Field", "Handshake", "Machine", "Panel", "Rings", "Traffic", "Tuples"]
 
 NAMES = ("field", "rings", "tuples", "traffic", "arrays", "machine")
 """The views, as `%diel watch` names them."""

@@ -17,8 +17,8 @@ from diel_ipy.views.scene import Scene
 from diel_ipy.views.stream import INTERVAL, Stream
 from diel_ipy.views.view import Control
 
-_BATCH = 2.7 * INTERVAL
-"""Seconds for which frames gather. Jupyter's cost is by the message, so they travel in threes."""
+_BATCH = 3.6 * INTERVAL
+"""Seconds for which frames gather. Jupyter's cost is by the message, so they travel in fours."""
 _REDRAW = 0.35
 """Seconds between two drawings of what surrounds a moving field."""
 _REFRESH = 0.25

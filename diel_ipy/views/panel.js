@@ -1,7 +1,7 @@
 // The panel: its controls, and its talk with feed.py. It is appended to scene.js, for `Stage`.
 
 const AHEAD = 6; // how many messages the kernel may send beyond the last that was drawn
-const BACKLOG = 5; // pictures that wait to be drawn; a page that falls behind skips the oldest
+const BACKLOG = 7; // pictures that wait to be drawn; a page that falls behind skips the oldest
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 function element(tag, className, ...children) {

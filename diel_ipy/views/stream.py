@@ -11,11 +11,12 @@ from diel_ipy.executive import messages as m
 from diel_ipy.records import Run
 from diel_ipy.records.frames import PIXELS, FieldFrame
 
-INTERVAL = 1 / 22
+INTERVAL = 1 / 25
 """The time between two frames. Each costs the ranks a little, and more are no smoother."""
-_ORDERED, _RENEWED = 50, 1.0
+_ORDERED, _RENEWED = 56, 1.0
 """The frames of one order, and the seconds to the next. If nobody looks, it soon runs out."""
-_KEPT = 4
+_KEPT = 6
+"""The most pictures in one message."""
 
 
 class Stream:

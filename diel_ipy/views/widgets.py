@@ -15,6 +15,7 @@ from IPython.display import display
 
 from diel_ipy.errors import DielError
 from diel_ipy.records import Run
+from diel_ipy.records.observations import HANDSHAKES
 from diel_ipy.views import colours, kernel
 from diel_ipy.views.board import Board
 from diel_ipy.views.feed import Feed
@@ -163,6 +164,16 @@ class Traffic(Panel):
         super().__init__(run, ["traffic"])
         view = self._board.traffic
         view.calls.at, view.lesson = at, None if call is None else view.lesson
+
+
+class Handshake(Panel):
+    """How the run's sites opened their links: up to the `step` with this number, or the last."""
+
+    def __init__(self, run: Run, step: int | None = None) -> None:
+        at = HANDSHAKES if step is None else _index("step", step)
+        super().__init__(run, ["traffic"])
+        view = self._board.traffic
+        view.lesson, view.handshakes.at = view.handshakes, at
 
 
 class Arrays(Panel):

@@ -1,10 +1,11 @@
 from views.stage import assert_fits, texts
 
 import diel_ipy as dl
+from diel_ipy import views
 from diel_ipy.views.board import Board
 
 
-def test_a_run_on_two_sites_shows_their_lanes_their_hosts_and_their_real_handshake(sites):
+def test_a_run_on_two_sites_shows_their_lanes_hosts_and_real_handshake(sites, tmp_path):
     flow = dl.Workflow()
     for name, site in (("here", "local"), ("there", "second")):
         flow.module(name, source="diel.barrier('all')", size=2, needs={"site": site})
@@ -20,3 +21,9 @@ def test_a_run_on_two_sites_shows_their_lanes_their_hosts_and_their_real_handsha
         assert_fits(scene := traffic.draw())
         shown += texts(scene)
     assert {"local (id 0)", "dials", "hello", "yes", "open"} <= set(shown)
+    stills = []
+    for step in (None, len(traffic.handshakes.labels()), 1):
+        (widget := views.Handshake(run, step)).save_png(tmp_path / "step.png")
+        widget.close()
+        stills.append((tmp_path / "step.png").read_bytes())
+    assert stills[0] == stills[1] != stills[2]
