@@ -7,7 +7,7 @@ from typing import Any
 
 from diel_ipy.engine.seat import Seat
 from diel_ipy.executive import matching
-from diel_ipy.executive.facts import Need, Wait
+from diel_ipy.executive.facts import Need, Pattern, Wait
 from diel_ipy.executive.messages import Fetch, Put, Reply, Withdraw
 
 Fields = tuple[Any, ...]
@@ -43,9 +43,16 @@ class Tuples:
     def _fetch(self, call: str, fields: Fields, timeout: float | None) -> list[Fields]:
         seat, uplink, pattern = self._seat, self._seat.uplink, matching.pattern(fields)
         ticket, every = uplink.new_ticket(), call.endswith("all")
-        deadline = None if timeout is None else monotonic() + timeout
         seat.ledger.check()
         uplink.send(Fetch(seat.key.run, ticket, *pattern, call.startswith("take"), every))
+        reply = uplink.prompt_reply(ticket) or self._await(call, pattern, ticket, timeout)
+        if not reply.found and not every:
+            raise TimeoutError(f"no tuple matched {pattern} within {timeout} s")
+        return list(map(seat.serialiser.unpack, reply.found))
+
+    def _await(self, call: str, pattern: Pattern, ticket: int, timeout: float | None) -> Reply:
+        seat, uplink = self._seat, self._seat.uplink
+        deadline = None if timeout is None else monotonic() + timeout
 
         def answered() -> Reply | None:
             nonlocal deadline
@@ -61,6 +68,4 @@ class Tuples:
 
         reply = seat.ledger.until(answered, describe)
         assert reply is not None
-        if not reply.found and not every:
-            raise TimeoutError(f"no tuple matched {pattern} within {timeout} s")
-        return [seat.serialiser.unpack(packed) for packed in reply.found]
+        return reply

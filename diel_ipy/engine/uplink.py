@@ -13,7 +13,7 @@ from diel_ipy.engine.site import RECENT, Site
 from diel_ipy.executive.facts import Address
 from diel_ipy.executive.messages import FOR_SIDE_THREAD, Confirm, Forward, Message, Reply
 from diel_ipy.transport.native import NativeRequest
-from diel_ipy.transport.polling import wait_for
+from diel_ipy.transport.polling import GLANCES, wait_for
 from diel_ipy.transport.post import MAIN, SIDE, Inbox, Outbox, Sending, post
 
 
@@ -50,9 +50,13 @@ class Uplink:
         with self._sending:
             requests = post(self._comm, 0, MAIN, message, sync)
         self._ring()
-        if not NativeRequest.Testall(requests):
-            wait_for(lambda: NativeRequest.Testall(requests), heavy=lambda: len(requests) > 1)
-            self._ring()
+        if len(requests) == 1:
+            test = requests[0].Test
+            for _ in GLANCES:
+                if test():
+                    return None
+        wait_for(lambda: NativeRequest.Testall(requests), heavy=lambda: len(requests) > 1)
+        self._ring()
 
     def send_to(self, worker: Address, message: Message) -> Sending:
         """Start sending to any worker. One sender's messages to one thread arrive in order.
@@ -73,6 +77,13 @@ class Uplink:
         if ticket not in self._replies:
             self._poll()
         return self._replies.pop(ticket, None)
+
+    def prompt_reply(self, ticket: int) -> Reply | None:
+        """Return a reply that an executive which is awake gives at once."""
+        for _ in GLANCES:
+            if reply := self.reply(ticket):
+                return reply
+        return None
 
     def is_receiving(self) -> bool:
         return bool(self._inbox.arriving)

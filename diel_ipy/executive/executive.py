@@ -79,6 +79,8 @@ class Executive:
         return self._take_instructions()
 
     def _take_instructions(self) -> list[m.Instruction]:
+        if not self._out:
+            return []
         known = self._pool.pilots  # a site may have gone
         instructions = [each for each in self._out if each[0] is None or each[0] in known]
         self._out.clear()

@@ -43,8 +43,7 @@ class _Index:
         for position, name in self._typed:
             if name not in stored.types[position]:
                 return None
-        keys = stored.keys
-        return tuple([keys[position] for position in self._valued])
+        return tuple(map(stored.keys.__getitem__, self._valued))
 
 
 def _add(table: dict[Key, OrderedDict[int, Any]], key: Key, number: int, value: Any) -> None:
@@ -70,6 +69,7 @@ class TupleSpace:
         """The bytes that it takes."""
         self.pending: dict[tuple[Address, int], tuple[int, Fetch]] = {}
         """The requests that wait, by worker and ticket."""
+        self._tickets: dict[Address, set[int]] = defaultdict(set)
         self._indices: dict[int, dict[tuple[str, ...], _Index]] = defaultdict(dict)
         self._numbers = count()
 
@@ -107,25 +107,28 @@ class TupleSpace:
             number = next(self._numbers)
             _add(index.waiters, fetch.values, number, (worker, fetch))
             self.pending[worker, fetch.ticket] = number, fetch
+            self._tickets[worker].add(fetch.ticket)
             return None
-        numbers = list(islice(queue or (), None if fetch.all else 1))
-        if numbers:
-            self._note_found(worker, fetch, self.entries[numbers[-1]].stored)
-        get = self._take if fetch.take else self.entries.__getitem__
-        return Reply(fetch.ticket, [get(number).stored.fields for number in numbers])
+        get, found = self._take if fetch.take else self.entries.__getitem__, []
+        for number in list(queue or ()) if fetch.all else [next(iter(queue or ()))]:
+            found.append((stored := get(number).stored).fields)
+        if found:
+            self._note_found(worker, fetch, stored)
+        return Reply(fetch.ticket, found)
 
     def withdraw(self, worker: Address, ticket: int) -> bool:
         """Forget a request, and return whether it was still waiting."""
         if (found := self.pending.pop((worker, ticket), None)) is None:
             return False
         number, fetch = found
+        self._tickets[worker].remove(ticket)
         _remove(self._index(fetch.shape).waiters, fetch.values, number)
         return True
 
     def withdraw_all(self, worker: Address) -> None:
-        for owner, ticket in list(self.pending):
-            if owner == worker:
-                self.withdraw(owner, ticket)
+        for ticket in list(self._tickets.get(worker, ())):
+            self.withdraw(worker, ticket)
+        self._tickets.pop(worker, None)
 
     def contents(self) -> list[Packed]:
         return [entry.stored.fields for entry in self.entries.values()]
