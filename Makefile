@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS ?= .venv-bench
 
-.PHONY: demo test lab lint bench bench-wide bench-docs
+.PHONY: demo test test-packaging lab lint docs recording notebooks binder-pins bench bench-wide bench-docs
 
 demo: .venv/installed
 	$(BIN)/diel demo
 
 test: .venv/installed
 	$(BIN)/python -m pytest
+
+# Installs the wheel, the source distribution, a git URL and binder/ into new environments.
+test-packaging: .venv/installed
+	$(BIN)/python -m pytest -m packaging tests/packaging
 
 lab: .venv/installed
 	$(BIN)/diel lab notebooks
@@ -18,6 +22,19 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
+
+recording: .venv/installed
+	PYTHONPATH=tests $(BIN)/python docs/tools/record.py
+
+# Runs the course, and stores its outputs and pictures. ONLY="02 07" chooses notebooks.
+notebooks: .venv/installed
+	$(BIN)/python tests/course/refresh.py $(ONLY)
+
+binder-pins: .venv/installed
+	$(BIN)/python binder/pin.py
 
 # ROW="tuples chain" chooses rows, and OPTIONS=--help lists them.
 bench: .venv/installed $(PEERS)/installed
