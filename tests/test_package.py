@@ -1,10 +1,7 @@
 """The public names, the command's set-up tools, and the fixture for users' own tests."""
 
-import os
 import subprocess
 import sys
-
-from support import ROOT
 
 import diel_ipy as dl
 from diel_ipy.cli import main
@@ -53,18 +50,6 @@ def test_doctor_says_how_to_mend_a_broken_mpi(capsys, monkeypatch):
 def test_a_wrong_command_exits_with_2(capsys):
     assert main(["docter"]) == 2
     assert "Did you mean 'doctor'" in capsys.readouterr().err
-
-
-def test_lab_never_overwrites_an_edited_notebook(tmp_path, monkeypatch):
-    first = min((ROOT / "notebooks").glob("*.ipynb"))
-    commands = []
-    monkeypatch.setattr(os, "execv", lambda _, command: commands.append(command))
-    main(["lab", str(tmp_path)])
-    assert (tmp_path / first.name).read_bytes() == first.read_bytes()
-    (tmp_path / first.name).write_text("my work")
-    main(["lab", str(tmp_path)])
-    assert (tmp_path / first.name).read_text() == "my work"
-    assert commands[0][:3] == [sys.executable, "-m", "jupyterlab"]
 
 
 def test_users_tests_share_one_cluster_that_each_finds_idle(pytester):

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 
 from diel_ipy.arguments import Commands, HelpShown
-from diel_ipy.cli import batch, demo, setting_up
+from diel_ipy.cli import batch, demo, lab, setting_up
 from diel_ipy.errors import DielError, WorkflowError
 from diel_ipy.magics import history
 
 
 def main(words: Sequence[str] | None = None) -> int:
     commands = Commands("diel")
-    for family in (demo, setting_up, batch):
+    for family in (demo, setting_up, lab, batch):
         family.add_commands(commands)
     history.add_commands(commands, history.print_history)
     words = sys.argv[1:] if words is None else words
