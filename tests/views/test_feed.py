@@ -101,3 +101,19 @@ def test_a_page_that_says_hello_again_gets_everything_again():
     (first, pixels), (again, same) = browser.next("hello"), browser.next("hello")
     browser.feed.close()
     assert again == {**first, "serial": 2} and pixels == same
+
+
+def test_a_field_that_moved_at_the_screens_size_is_whole_and_exact_in_a_pause(cluster):
+    def main(diel):
+        for step in diel.steps():
+            diel.show("f", np.full((512, 512), step / 3))
+
+    run = cluster.submit(one_module(main))
+    until(lambda: run.mirror.fields.get("f"))
+    browser = Browser(run, "field")
+    browser.next("hello", zoom=1)
+    browser.next(ahead=10**6)
+    until(lambda: not (shown := run.mirror.fields["f"]).exact and shown.size < 70_000)
+    run.pause()
+    until(lambda: run.mirror.fields["f"].whole)
+    browser.feed.close()
