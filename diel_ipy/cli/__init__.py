@@ -11,11 +11,16 @@ from diel_ipy.errors import DielError, WorkflowError
 from diel_ipy.magics import history
 
 
-def main(words: Sequence[str] | None = None) -> int:
+def all_commands() -> Commands:
     commands = Commands("diel")
     for family in (demo, setting_up, lab, batch):
         family.add_commands(commands)
     history.add_commands(commands, history.print_history)
+    return commands
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    commands = all_commands()
     words = sys.argv[1:] if words is None else words
     if batch.job_rank():
         return batch.follow_rank_0(commands, words)

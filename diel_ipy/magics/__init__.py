@@ -15,13 +15,18 @@ from diel_ipy.magics.words import Scope, split
 _WITH_A_CELL = (declaring.module, running.run)
 
 
+def all_commands() -> Commands:
+    commands = Commands("%diel")
+    for family in (declaring, clustering, running, files, watching, history):
+        family.add_commands(commands)
+    return commands
+
+
 def load(shell: Any) -> None:
     from IPython.core.magic import needs_local_scope, no_var_expand  # `diel run` does without
 
     notebook = shell.diel_notebook = Notebook(shell)
-    commands = Commands("%diel")
-    for family in (declaring, clustering, running, files, watching, history):
-        family.add_commands(commands)
+    commands = all_commands()
 
     def diel(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         """Parallel workflows on MPI. `%diel --help` lists the commands."""
