@@ -66,7 +66,7 @@ class Mpiexec(NamedTuple):
                 variables |= {f"{start}_agent": str(agent), f"{start}_no_tree_spawn": "1"}
         if hosts == 1 and re.search(r"\^|tcp|all", variables.get("UCX_TLS", "all")):
             variables["UCX_TLS"] = "self,sysv"  # its TCP listens on every interface
-        if self.library_folder.startswith(os.path.realpath(sys.prefix)) and sys.prefix != "/usr":
+        if not self.library_folder.startswith(("/usr/", "/lib")):
             # A program that was built in another copy of this environment looks for MPI there.
             earlier = filter(None, [variables.get("LD_LIBRARY_PATH")])
             variables["LD_LIBRARY_PATH"] = os.pathsep.join([*earlier, self.library_folder])

@@ -170,7 +170,7 @@ class Stage:
         """Installed programs are the host's own, and the caller's environment is the host's."""
         prefix, home = self.visit.manifest.prefix, self.visit.manifest.home
         if paths.is_inside(path, os.path.join(prefix, "bin")):
-            path = sys.prefix + path.removeprefix(prefix)
+            path = own if os.path.isfile(own := sys.prefix + path.removeprefix(prefix)) else path
         elif paths.is_inside(path, self._folder) or paths.is_inside(path, home):
             return None
         return path if os.path.isfile(path) else None
