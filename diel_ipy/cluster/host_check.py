@@ -120,7 +120,9 @@ class HostCheck:
             how = f"imports it ({where})" if filename else "is given a value that needs it"
             lines.append(f"\n  {package}: module {module!r} {how}")
         known = packages_distributions()
-        names = " ".join(dict.fromkeys(known.get(one, [one])[0] for one in answer.missing))
+        names = " --requirements ".join(
+            dict.fromkeys(known.get(one, [one])[0] for one in answer.missing)
+        )
         some = "a package" if len(lines) == 1 else "packages"
         return WorkflowError(
             f"site {host[0]!r} lacks {some} that this run needs:{''.join(lines)}"
