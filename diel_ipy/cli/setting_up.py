@@ -10,6 +10,7 @@ from pathlib import Path
 
 from diel_ipy.arguments import Commands
 from diel_ipy.errors import WorkflowError
+from diel_ipy.magics.clustering import add_setup_options, setup_options
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -19,7 +20,7 @@ def add_commands(commands: Commands) -> None:
     add("folder", nargs="?", default="diel-notebooks", help="where your copies of them are kept")
     add("--no-browser", action="store_true", help="only print the address")
     add("--port", type=int, help="the port on this machine")
-    commands.add("doctor", doctor)
+    add_setup_options(commands.add("doctor", doctor))
 
 
 def lab(arguments: Namespace) -> None:
@@ -46,4 +47,4 @@ def doctor(arguments: Namespace) -> int:
     """Check MPI, the launcher, widgets and limits, and say how to mend what is wrong."""
     from diel_ipy.cluster.doctor import examine
 
-    return 0 if examine() else 1
+    return 0 if examine(**setup_options(arguments)) else 1

@@ -2,38 +2,48 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import resource
 import shutil
-import subprocess
-import sys
 import time
 from pathlib import Path
+from typing import Unpack
 
 from diel_ipy.cluster import mpis
+from diel_ipy.cluster.addresses import address_for
 from diel_ipy.cluster.cluster import Cluster
+from diel_ipy.cluster.jobs import batch
 from diel_ipy.cluster.limits import Quota
+from diel_ipy.cluster.setup import Setup, SetupOptions, profiles
 from diel_ipy.errors import ClusterError, DielError, counted
 from diel_ipy.records.explanations import size_text
 from diel_ipy.workflow import Workflow
 
-_REINSTALL = f"{sys.executable} -m pip install --force-reinstall"
-_LIBRARY_VERSION = (
-    "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI;"
-    " print(' '.join(MPI.Get_library_version().splitlines()[0].split()))"
-)
-_SWAP = "def main(diel): return diel.comm.sendrecv(diel.rank, 1 - diel.rank)"
+_SWAP = """
+import socket
+from mpi4py import MPI
+
+def main(diel):
+    right, left = (diel.rank + 1) % diel.size, (diel.rank - 1) % diel.size
+    got = diel.comm.sendrecv(diel.rank, right, source=left)
+    return got == left, socket.gethostname(), MPI.get_vendor()[0]
+"""
 
 
-def examine() -> bool:
-    """Print the result of each check, and return whether all is well."""
+def examine(**options: Unpack[SetupOptions]) -> bool:
+    """Print the result of each check of a cluster with these options, and return if all is well."""
+    setup = Setup.of(**options)
     checks = {
-        "MPI": _library,
-        "launcher": lambda: str(mpis.find("mpich").mpiexec),
+        "MPI": lambda: mpis.find(setup.mpi).check(),
+        "launcher": lambda: _launcher(setup),
         "limits": _limits,
-        "exchange": _exchange,
+        "exchange": lambda: _exchange(setup, options),
         "widgets": _widgets,
+        "others": _others,
     }
+    if setup.scripted:  # only the job can tell which MPI it finds
+        del checks["MPI"]
     healthy = True
     for name, check in checks.items():
         try:
@@ -45,21 +55,30 @@ def examine() -> bool:
     return healthy
 
 
-def _library() -> str:
-    command = [sys.executable, "-P", "-c", _LIBRARY_VERSION]  # never in the kernel itself
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        cause = "".join(done.stderr.strip().splitlines()[-1:])
-        raise ClusterError(
-            f"mpi4py cannot load an MPI library: {cause}\nUnset any MPI4PY_* variable, or"
-            f" reinstall with: {_REINSTALL} mpi4py mpich"
-        )
-    if "MPICH" not in done.stdout:
-        raise ClusterError(
-            f"mpi4py loads {done.stdout.strip()}, but the launcher is MPICH's."
-            "\nUnload or uninstall that MPI, or use a new virtual environment."
-        )
-    return done.stdout.strip()
+def _launcher(setup: Setup) -> str:
+    if not setup.remote:
+        return "a script on this machine" if setup.scripted else str(mpis.find(setup.mpi).mpiexec)
+    system = batch.BATCH_SYSTEMS.get(setup.launcher)
+    if job := batch.allocation(setup):
+        how = f"inside job {job}"
+    else:
+        programs = [system.submit[0], system.cancel] if system else ["ssh"]
+        if lacking := [name for name in programs if not shutil.which(name)]:
+            raise ClusterError(
+                f"the PATH has no {' and no '.join(lacking)}.\nLoad or install {setup.launcher},"
+                " or start Jupyter where it is."
+            )
+        how = str(shutil.which(programs[0]))
+    return f"{how}; the engines are to call back on {address_for(setup)}"
+
+
+def _others() -> str:
+    programs = {"ssh": "ssh", **{key: one.submit[0] for key, one in batch.BATCH_SYSTEMS.items()}}
+    found = [f"--launcher {key}" for key, program in programs.items() if shutil.which(program)]
+    with contextlib.suppress(ClusterError):
+        found.append(f"--mpi {mpis.find('openmpi').flavour}")
+    found += [f"--profile {name}" for name in profiles()]
+    return ", ".join(found) or "no other launcher, MPI or profile is here"
 
 
 def _limits() -> str:
@@ -77,14 +96,18 @@ def _limits() -> str:
     )
 
 
-def _exchange() -> str:
+def _exchange(setup: Setup, options: SetupOptions) -> str:
     flow, began = Workflow(), time.monotonic()
-    flow.module("swap", source=_SWAP, size=2)
-    with Cluster(workers=2) as cluster:
-        swapped = cluster.run(flow, timeout=20, quiet=True).results["swap"]
-    if swapped != [1, 0]:
-        raise ClusterError(f"two ranks swapped their numbers and got {swapped}.")
-    return f"two ranks started and swapped a message in {time.monotonic() - began:.1f} s"
+    size = max(sum(host.workers or 1 for host in setup.hosts), 2)  # so that every host has one
+    flow.module("swap", source=_SWAP, size=size)
+    with Cluster(size, **options) as cluster:
+        results = cluster.run(flow, timeout=20, quiet=True).results["swap"]
+    right, hosts, vendors = zip(*results, strict=True)
+    if not all(right):
+        raise ClusterError("ranks swapped their numbers, and got the wrong ones.")
+    where = f" of {vendors[0]} on {', '.join(dict.fromkeys(hosts))}" * setup.scripted
+    ranks = "two ranks" if size == 2 else f"{size} ranks"
+    return f"{ranks}{where} started and swapped a message in {time.monotonic() - began:.1f} s"
 
 
 def _widgets() -> str:

@@ -38,9 +38,7 @@ def find_mpiexec() -> Path:
 
 def mpi_environment() -> dict[str, str]:
     """Return the variables for MPICH's ranks on one host."""
-    environment = mpis.Mpi(Path(), "mpich").environment()
-    del environment["DIEL_MPIEXEC"]
-    return environment
+    return mpis.plain_environment(alone=True)
 
 
 class Launchers:

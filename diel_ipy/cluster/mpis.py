@@ -42,10 +42,7 @@ class Mpi(NamedTuple):
 
         What a killed mpiexec would leave behind goes in `folder`.
         """
-        wanted = dict.fromkeys(THREAD_VARIABLES, os.environ.get("OMP_NUM_THREADS", "1"))
-        # UCX's TCP listens on every interface, and its POSIX memory overflows a container's
-        # /dev/shm. Across hosts it is left to find the fastest network.
-        wanted["UCX_TLS"] = "self,sysv" if self.alone else "^posix"
+        wanted = plain_environment(self.alone)
         if self.library:
             wanted["MPI4PY_LIBMPI"] = self.library
         if self.flavour == "openmpi":
@@ -91,6 +88,15 @@ class Mpi(NamedTuple):
                 "\nUnset MPI4PY_LIBMPI and MPI4PY_MPIABI, or choose that library's own with --mpi."
             )
         return library
+
+
+def plain_environment(alone: bool) -> dict[str, str]:
+    """Return the variables for the ranks of any MPI. Those that the user has set are kept."""
+    wanted = dict.fromkeys(THREAD_VARIABLES, os.environ.get("OMP_NUM_THREADS", "1"))
+    # UCX's TCP listens on every interface, and its POSIX memory overflows a container's /dev/shm.
+    # Across hosts it is left to find the fastest network.
+    wanted["UCX_TLS"] = "self,sysv" if alone else "^posix"
+    return {name: os.environ.get(name, value) for name, value in wanted.items()}
 
 
 def find(choice: str, alone: bool = True) -> Mpi:

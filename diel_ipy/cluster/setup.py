@@ -8,6 +8,7 @@ import json
 import numbers
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
@@ -250,6 +251,13 @@ def _requirements(value: Any) -> tuple[str, ...]:
     return tuple(found)
 
 
+def _ssh_options(value: Any) -> tuple[str, ...]:
+    try:
+        return _texts(shlex.split(value) if isinstance(value, str) else value, "ssh's options")
+    except ValueError:
+        raise WorkflowError(f"a closing quote is missing in ssh's options: {value}") from None
+
+
 def _bind(value: Any) -> bool:
     if not isinstance(value, bool):
         raise WorkflowError(f"bind must be True or False, not {value!r}.")
@@ -279,5 +287,5 @@ _CHECKS: dict[str, Any] = {
     "bind": _bind,
     "python": lambda value: _line(value, "the Python"),
     "address": _address,
-    "ssh_options": lambda value: _texts(value, "ssh's options"),
+    "ssh_options": _ssh_options,
 }

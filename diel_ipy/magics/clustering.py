@@ -1,32 +1,88 @@
-"""The magics for the cluster: start, stop, status and doctor."""
+"""The magics for the cluster: start, site, stop, status and doctor."""
 
-from diel_ipy.arguments import Commands
-from diel_ipy.errors import ClusterError
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from diel_ipy.arguments import Commands, Parser
+from diel_ipy.errors import ClusterError, WorkflowError
 from diel_ipy.magics.notebook import Call
+
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+    from diel_ipy.magics.words import Scope
+
+_SINGLE = {
+    "launcher": ("local|ssh|slurm|pbs", "where the engines run"),
+    "mpi": ("mpich|openmpi|PATH", "which MPI they use; PATH is an mpiexec"),
+    "hosts": ("A,B:N", "the hosts, each with its number of workers if you like"),
+    "queue": ("NAME", "the batch queue, or partition"),
+    "account": ("NAME", "the account to charge"),
+    "walltime": ("TIME", "how long they may run, such as 30m or 01:30:00"),
+    "template": ("FILE", "a batch script of your own, with a line {engines}"),
+    "python": ("PATH", "the Python of the hosts"),
+    "address": ("IP", "this machine's address, as the hosts reach it"),
+    "ssh_options": ('"OPTIONS"', "more options for ssh"),
+    "profile": ("NAME", "take the other settings from this profile"),
+}
+_REPEATED = {
+    "setup": ('"LINE"', "a shell line to run before they start; give one for each line"),
+    "requirements": ("PACKAGE", "a package, wheel or requirements.txt to install for them"),
+}
 
 
 def add_commands(commands: Commands) -> None:
-    add = commands.add("start", start).add_argument
+    starting, sites = commands.add("start", start), commands.add("site", site)
+    sites.add_argument("action", choices=["add", "remove"])
+    sites.add_argument("name", metavar="NAME")
+    sites.add_argument("--workers", metavar="N", help="how many workers it has")
+    add = starting.add_argument
     add("--workers", metavar="N", help="fix the size; without this, it grows as runs need")
     add("--gpus", metavar="N", help="how many GPUs there are to hand out")
-    add("--launcher", choices=["local"], help="where the engines run")
-    add("--mpi", choices=["mpich"], help="which MPI they use")
+    for parser in (starting, sites):
+        add_setup_options(parser)
+        parser.add_argument("--save-profile", metavar="NAME", help="keep these settings")
+        parser.add_argument("--background", action="store_true", help="do not wait for them")
     commands.add("stop", stop)
     commands.add("status", status)
-    commands.add("doctor", doctor)
+    add_setup_options(commands.add("doctor", doctor))
+
+
+def add_setup_options(parser: Parser) -> None:
+    """Add the options that say where and how engines start."""
+    add = parser.add_argument
+    for name, (metavar, text) in _SINGLE.items():
+        add(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+    for name, (metavar, text) in _REPEATED.items():
+        add(f"--{name}", action="append", metavar=metavar, help=text)
+    add("--bind", action="store_true", default=None, help="bind each rank to a core of its own")
+
+
+def setup_options(given: Namespace, scope: Scope | None = None) -> dict[str, Any]:
+    """Return those that were given. Without a `scope`, a shell has read the words already."""
+    options = {}
+    for name in (*_SINGLE, *_REPEATED, "bind"):
+        if (value := getattr(given, name)) is not None:
+            if scope and name != "bind":
+                value = scope.texts(value) if name in _REPEATED else scope.text(value)
+            options[name] = value
+    return options
 
 
 def start(call: Call) -> None:
-    """Start the notebook's cluster, or change its size."""
+    """Start the notebook's cluster, or change its size or place."""
     from diel_ipy.cluster import Cluster
 
     notebook, given, scope = call.notebook, call.arguments, call.scope
-    wanted = Cluster(scope.optional(given.workers), gpus=scope.optional(given.gpus))
+    options = _options(call)
+    wanted = Cluster(scope.optional(given.workers), gpus=scope.optional(given.gpus), **options)
     present = notebook.cluster
-    if wanted.fixed not in (None, present.workers):
+    moves = bool(options or wanted.fixed) and wanted.setup != present.setup
+    if moves or wanted.fixed not in (None, present.workers):
         if present.status().runs:
             raise ClusterError(
-                "the cluster is busy, so its size cannot change now."
+                f"the cluster is busy, so its {'settings' if moves else 'size'} cannot change now."
                 "\nWait for its runs, or end them with %diel cancel or %diel stop."
             )
         notebook.replace_cluster(wanted)
@@ -34,14 +90,30 @@ def start(call: Call) -> None:
     cluster.fixed = wanted.fixed or cluster.fixed
     cluster.gpus = cluster.gpus if wanted.gpus is None else wanted.gpus
     try:
-        print(cluster.start().status())
+        print(cluster.start(wait=not given.background).status())
     except BaseException:
         notebook.replace_cluster(None)
         raise
 
 
+def site(call: Call) -> None:
+    """Add a set of engines to the cluster, with its own launcher and MPI, or remove one."""
+    given, scope, cluster = call.arguments, call.scope, call.notebook.cluster
+    name = scope.text(given.name)
+    if given.action == "remove":
+        if setup_options(given) or given.workers or given.save_profile or given.background:
+            raise WorkflowError("%diel site remove takes a name, and no options.")
+        cluster.remove_site(name)
+    elif given.workers is None:
+        raise WorkflowError(f"a site needs a size.\nWrite: %diel site add {name} --workers 2")
+    else:
+        workers = scope.value(given.workers)
+        cluster.add_site(name, workers=workers, wait=not given.background, **_options(call))
+    print(cluster.status())
+
+
 def stop(call: Call) -> None:
-    """Cancel all runs, and end the cluster's processes."""
+    """Cancel all runs, end the cluster's processes, and give back its batch jobs."""
     call.notebook.replace_cluster(None)
 
 
@@ -58,4 +130,13 @@ def doctor(call: Call) -> None:
     """Check MPI, the launcher, widgets and limits, and say how to mend what is wrong."""
     from diel_ipy.cluster.doctor import examine
 
-    examine()
+    examine(**setup_options(call.arguments, call.scope))
+
+
+def _options(call: Call) -> dict[str, Any]:
+    from diel_ipy.cluster.setup import Setup
+
+    options = setup_options(call.arguments, call.scope)
+    if profile := call.scope.text(call.arguments.save_profile):
+        print(f"These settings are kept in {Setup.of(**options).save(profile)}.")
+    return options

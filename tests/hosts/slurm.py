@@ -39,7 +39,10 @@ class Slurm:
 
     def __init__(self, hosts):
         self.hosts, shared = hosts, hosts.shared
-        self.environment = {"SLURM_CONF": f"{shared}/slurm.conf", "XDG_CACHE_HOME": f"{shared}/cache"}
+        self.environment = {
+            "SLURM_CONF": f"{shared}/slurm.conf",
+            "XDG_CACHE_HOME": f"{shared}/cache",
+        }
         addresses = {host.name: host.address for host in hosts}
         (shared / "slurm.conf").write_text(SETTINGS.format(shared=shared, **addresses))
         (key := shared / "munge.key").write_bytes(os.urandom(128))
