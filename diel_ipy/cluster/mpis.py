@@ -45,6 +45,8 @@ class Mpi(NamedTuple):
         wanted = plain_environment(self.alone)
         if self.library:
             wanted["MPI4PY_LIBMPI"] = self.library
+        if self.flavour == "mpich" and self.alone:  # or hydra would take a batch job's hosts
+            wanted |= {"HYDRA_RMK": "user", "HYDRA_LAUNCHER": "fork"}
         if self.flavour == "openmpi":
             wanted |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
             if self.alone:
