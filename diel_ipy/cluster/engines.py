@@ -15,17 +15,15 @@ from diel_ipy.cluster import launcher
 from diel_ipy.cluster.addresses import address_for
 from diel_ipy.cluster.direct import DirectRanks
 from diel_ipy.cluster.setup import Setup
-from diel_ipy.engine.serve import serve
 from diel_ipy.engine.traces import trace
 from diel_ipy.errors import ClusterError
-from diel_ipy.transport.control import ControlSocket
+from diel_ipy.transport.control import ControlSocket, Invitation
 
 if TYPE_CHECKING:
     from diel_ipy.cluster.jobs.ranks import JobRanks
 
 T = TypeVar("T")
 
-SITE = "local"
 _NEXT = "Run `diel doctor` to check this installation."
 
 
@@ -47,17 +45,15 @@ class Engines:
 
     def __init__(
         self,
-        setup: Any,
-        workers: Any,
-        site: str = SITE,
-        entry: Callable[..., None] | None = None,
-        abandoned: Callable[[], bool] = lambda: False,
-        on_state: Callable[[str, str], None] = lambda state, detail: None,
+        setup: Setup,
+        workers: int,
+        site: str,
+        entry: Callable[..., None],
+        abandoned: Callable[[], bool],
+        on_state: Callable[[str, str], None],
     ) -> None:
         import ipyparallel.cluster.launcher  # noqa: F401  (slow, so before there is a folder to leak)
 
-        if isinstance(setup, int):
-            setup, workers, abandoned = Setup.of(), setup, workers
         self.setup, self.site, self.workers = setup, site, workers
         self._abandoned, self._on_state, self._state = abandoned, on_state, ("", "")
         self.environment = dict(os.environ)
@@ -78,11 +74,6 @@ class Engines:
         except BaseException:
             self.kill()
             raise
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "_ranks":
-            return DirectRanks(self.folder)
-        raise AttributeError(name)
 
     def dead(self) -> list[int]:
         """Return the ranks whose processes have ended, or whose hosts no longer answer."""
@@ -122,21 +113,21 @@ class Engines:
 
     def _start_ranks(self) -> DirectRanks | JobRanks:
         if not self.setup.scripted:
-            return DirectRanks.start(self._launchers, self.setup.mpi, self.workers + 1)
+            return DirectRanks(self._launchers, self.setup.mpi, self.workers + 1)
         from diel_ipy.cluster.jobs.ranks import JobRanks
 
         return JobRanks(self._launchers, self.setup, self.workers, self.site, self.address)
 
-    def _enter(self, entry: Any, invitation: Any) -> list[Any]:
+    def _enter(self, entry: Callable[..., None], invitation: Invitation) -> list[Any]:
         """Have every engine call `entry`, and return the pilots."""
         ranks, file = self.workers + 1, self._launchers.connection_file("client")
         self._await(lambda: self._launchers.connection("client"), "the controller")
         with contextlib.closing(launcher.connect(str(file))) as client:
             for count in range(ranks):
                 self._await(lambda: len(client.ids) > count, "the engines")  # noqa: B023
-            limits = [one for one in (self._ranks.seconds_left, self.setup.walltime) if one]
-            self.ends_at = time.time() + limits[0] if limits else None
-            facts = {"ends_at": self.ends_at, "bind": self.setup.bind}
+            left = self._ranks.seconds_left or self.setup.walltime
+            self.ends_at = time.time() + left if left else None
+            facts: dict[str, Any] = {"ends_at": self.ends_at, "bind": self.setup.bind}
             facts |= {"remote": self.setup.remote, "address": self.address}
             folder = None if self.setup.scripted else self.folder
             applied = client[:].apply_async(_call, entry, folder, invitation, ranks, facts)
@@ -164,8 +155,6 @@ class Engines:
         return result
 
 
-def _call(entry: Any, folder: Path | None, *given: Any) -> None:
+def _call(entry: Callable[..., None], folder: Path | None, *given: Any) -> None:
     """Run on an engine. The keeper of a job's rank has started it in its host's folder."""
-    if entry is None:
-        return serve(SITE, folder or Path.cwd(), *given[:2])
     entry(folder or Path.cwd(), *given)
