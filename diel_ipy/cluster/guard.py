@@ -36,10 +36,15 @@ def main(kernel: int, folder: str, name: str, command: list[str]) -> None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         kill_descendants()
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            farewell = Path(folder, f"{name}.farewell").read_text()
-            subprocess.run(["/bin/sh", "-c", farewell], cwd="/", timeout=60, check=False)
+        take_leave(Path(folder, f"{name}.farewell"))
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def take_leave(farewell: Path) -> None:
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        script = farewell.read_text()
+        farewell.unlink()
+        subprocess.run(["/bin/sh", "-c", script], cwd="/", capture_output=True, timeout=60)
 
 
 def adopt_orphans() -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from diel_ipy.cluster import mpis
+from diel_ipy.cluster import guard, mpis
 
 LOOPBACK = "127.0.0.1"
 ENGINE = ["-P", "-m", "ipyparallel.engine"]
@@ -46,6 +46,8 @@ class Launchers:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.farewell = folder / "controller.farewell"
+        """Shell lines that run when these engines end, even if the kernel has been killed."""
         self._started: list[Any] = []
         self._connections: dict[str, str] = {}
 
@@ -107,11 +109,12 @@ class Launchers:
                 one.process.terminate()
         for one in self._started:
             one._wait_thread.join(10)
+        guard.take_leave(self.farewell)  # if its guard was ended before it was ready to
 
     def _guarded(self, name: str, *command: str) -> list[str]:
-        guard = [sys.executable, "-P", str(Path(__file__).with_name("guard.py"))]
+        python = [sys.executable, "-P", guard.__file__]
         unset = [word for variable in mpis.inherited(os.environ) for word in ("-u", variable)]
-        return ["env", *unset, *guard, str(os.getpid()), str(self.folder), name, *command]
+        return ["env", *unset, *python, str(os.getpid()), str(self.folder), name, *command]
 
     def _start(self, kind: str, *arguments: int, **traits: Any) -> None:
         one = self.make(kind, **traits)

@@ -147,8 +147,7 @@ class JobRanks:
     def _make_log(self) -> Path:
         """A batch job's output goes under the home folder, which its nodes are likely to see."""
         log = requirements.cache() / "jobs" / f"{self._name}.log"
-        farewell = self._launchers.folder / "controller.farewell"
-        farewell.write_text(f"rm -f {shlex.quote(str(log))}\n")
+        self._launchers.farewell.write_text(f"rm -f {shlex.quote(str(log))}\n")
         with contextlib.suppress(OSError):  # the job does without
             log.parent.mkdir(parents=True, exist_ok=True)
             log.touch(0o600)

@@ -91,9 +91,8 @@ class Submission:
                 words += said.read_text(errors="replace")
             self.rejection = words.strip() or str(error)
             return False
-        # The controller's guard runs this as it ends, which it does even if the kernel is killed.
         cancel = [system.cancel, self.id]
-        with contextlib.suppress(OSError), (folder / "controller.farewell").open("a") as farewell:
+        with contextlib.suppress(OSError), self._launchers.farewell.open("a") as farewell:
             # Engines that are up get a moment to clear their hosts.
             farewell.write(f"[ -e {shlex.quote(str(self._up))} ] && sleep 1\n")
             farewell.write(f"{shlex.join(cancel)}\n")
