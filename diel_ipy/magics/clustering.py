@@ -98,6 +98,8 @@ def start(call: Call) -> None:
 
 def site(call: Call) -> None:
     """Add a set of engines to the cluster, with its own launcher and MPI, or remove one."""
+    from diel_ipy.cluster.setup import Setup
+
     given, scope, cluster = call.arguments, call.scope, call.notebook.cluster
     name = scope.text(given.name)
     if given.action == "remove":
@@ -107,8 +109,10 @@ def site(call: Call) -> None:
     elif given.workers is None:
         raise WorkflowError(f"a site needs a size.\nWrite: %diel site add {name} --workers 2")
     else:
-        workers = scope.value(given.workers)
-        cluster.add_site(name, workers=workers, wait=not given.background, **_options(call))
+        workers, options = scope.value(given.workers), _options(call)
+        present = cluster.sites.get(name) if isinstance(name, str) else None
+        if not present or (present.workers, present.setup) != (workers, Setup.of(**options)):
+            cluster.add_site(name, workers=workers, wait=not given.background, **options)
     print(cluster.status())
 
 

@@ -85,13 +85,13 @@ class Host(Namespaces):
         """Return where the tests find one of this host's files."""
         return Path(f"/proc/{self.pid}/root{path}")
 
-    def processes(self, word=""):
-        """Return the live processes of this host that have `word` in their command."""
+    def processes(self, *words):
+        """Return the live processes of this host that have any of `words` in their command."""
         found, ours = [], os.readlink(f"/proc/{self.pid}/ns/pid")
         for process in psutil.process_iter():
             with contextlib.suppress(OSError, psutil.Error):
                 here = os.readlink(f"/proc/{process.pid}/ns/pid") == ours
-                if here and any(word in part for part in process.cmdline()):
+                if here and any(word in " ".join(process.cmdline()) for word in words or [""]):
                     found.append(process)
         return found
 

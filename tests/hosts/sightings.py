@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import sys
 
-from support import one_module
+from support import one_module, until
 
 _WHERE = """
 import os, socket
@@ -27,11 +27,17 @@ def leftovers(hosts):
     """Return the processes and temporary files that engines have on these hosts."""
     found = []
     for host in hosts:
-        found += host.processes("diel_ipy") + host.processes("ipyparallel")
+        found += host.processes("diel_ipy", "ipyparallel")
         found += host.path("/dev/shm").iterdir()
         for pattern in ("diel-*", "ompi*", "hydra*"):
             found += host.path("/tmp").glob(pattern)
     return found
+
+
+def until_clear(hosts):
+    with contextlib.suppress(AssertionError):
+        until(lambda: not leftovers(hosts))
+    assert leftovers(hosts) == []
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ import zipfile
 import psutil
 import pytest
 import zmq
-from hosts.sightings import kernel, leftovers, where
-from support import one_module, program, until
+from hosts.sightings import kernel, leftovers, until_clear, where
+from support import one_module, program
 from zmq.utils.monitor import recv_monitor_message
 
 import diel_ipy as dl
@@ -32,11 +32,12 @@ def shakes_hands(url, server_key):
 
 class TestOneCluster:
     @pytest.fixture(scope="class")
-    def remote(self, hosts):
+    @classmethod
+    def remote(cls, hosts):
         setup = ["WORD='a b'", 'export WORD="$WORD $(hostname)"']
         with dl.Cluster(3, **hosts.options("ant:1,bee", setup=setup, mpi="mpich")) as cluster:
             yield cluster
-        until(lambda: not leftovers(hosts))
+        until_clear(hosts)
 
     def test_ranks_span_the_hosts_and_all_get_what_the_set_up_lines_export(self, remote):
         assert where(remote, "WORD") == (["ant", "bee", "bee"], {"MPICH"}, {"a b ant"})
@@ -75,11 +76,11 @@ class TestOneCluster:
     def test_a_crash_on_the_other_host_is_explained_and_the_next_run_works(self, remote):
         code = """
             import ctypes, socket
-            if diel.rank == 2:
+            if diel.rank == diel.comm.allgather(socket.gethostname()).index("bee"):
                 print("last words from", socket.gethostname())
                 ctypes.string_at(0)
             diel.barrier()"""
-        with pytest.raises(dl.WorkerLostError, match=r"(?s)m\[2\].*SIGSEGV.*string_at") as caught:
+        with pytest.raises(dl.WorkerLostError, match=r"(?s)m\[\d\].*SIGSEGV.*string_at") as caught:
             remote.run(one_module(code, 3), quiet=True)
         assert "last words from bee" in caught.value.run.output
         assert len(where(remote)[0]) == 3
@@ -89,13 +90,13 @@ def test_open_mpi_spans_the_hosts_and_nothing_is_left(hosts):
     program("mpiexec.openmpi")
     with dl.Cluster(2, **hosts.options(mpi="openmpi", setup="export WORD=yes")) as cluster:
         assert where(cluster, "WORD") == (["ant", "bee"], {"Open MPI"}, {"yes"})
-    until(lambda: not leftovers(hosts))
+    until_clear(hosts)
 
 
 def test_nothing_on_the_hosts_outlives_a_killed_kernel(hosts):
     with kernel(hosts.options(), "running"):
         assert all(leftovers([host]) for host in hosts)
-    until(lambda: not leftovers(hosts))
+    until_clear(hosts)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_nothing_on_the_hosts_outlives_a_killed_kernel(hosts):
 def test_a_start_that_fails_says_why_in_the_hosts_words(hosts, options, said):
     with pytest.raises(dl.ClusterError, match=said):
         dl.Cluster(2, **hosts.options(**options)).start()
-    until(lambda: not leftovers(hosts))
+    until_clear(hosts)
 
 
 def wheel(folder, name, needs=""):
@@ -130,9 +131,9 @@ def wheel(folder, name, needs=""):
 def test_requirements_are_installed_once_on_each_host_in_the_sites_own_place(hosts, tmp_path):
     options = hosts.options(setup="export PIP_NO_INDEX=1")
     flow = one_module("def main(diel):\n import only_here\n return only_here.answer", 3)
-    marks = []
+    marks, file = [], wheel(tmp_path, "only_here", "numpy")
     for _ in range(2):
-        with dl.Cluster(3, requirements=wheel(tmp_path, "only_here", "numpy"), **options) as one:
+        with dl.Cluster(3, requirements=file, **options) as one:
             assert one.run(flow, quiet=True).results["m"] == [42] * 3
         found = [path for host in hosts for path in host.path("/root/.cache").rglob("only_here.py")]
         marks.append([(path, path.stat().st_ctime_ns) for path in found])
@@ -158,7 +159,7 @@ def test_a_notebook_moves_by_its_start_line_and_adds_a_site(shell, hosts, monkey
     assert where(cluster, "WORD")[::2] == (["ant"], {"/root"})
     shell.cell("%diel start --workers 1 --profile far\n%diel start")
     assert shell.diel_notebook.cluster is cluster
-    shell.cell("%diel site add other --workers 1 --profile far --hosts bee")
+    shell.cell("%diel site add other --workers 1 --profile far --hosts bee\n" * 2)
     assert sorted(pilot.host for pilot in cluster.pilots.values()) == ["ant", "bee"]
     shell.cell("%diel site remove other")
     assert len(cluster.sites) == 1
@@ -166,4 +167,4 @@ def test_a_notebook_moves_by_its_start_line_and_adds_a_site(shell, hosts, monkey
         shell.cell("%diel site add other")
     shell.cell("%diel start --workers 1")
     assert not shell.diel_notebook.cluster.setup.remote
-    until(lambda: not leftovers(hosts))
+    until_clear(hosts)

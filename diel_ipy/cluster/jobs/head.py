@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -55,10 +56,25 @@ def _start(orders: Orders, folder: Path) -> subprocess.Popen[bytes]:
     for name in mpis.inherited(os.environ):
         del os.environ[name]
     os.environ.update(mpi.environment(folder))
-    os.environ["SLURM_OVERLAP"] = "1"  # Jupyter itself may be a step that holds every core
+    if "SLURM_STEP_ID" in os.environ:
+        _leave_step()
     keeper = [sys.executable, "-P", "-m", f"{__package__}.keeper"]
     command = [str(mpi.mpiexec), "-n", str(orders.workers + 1), *mpi.options(hosts), *keeper]
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd="/")  # which all hosts have
+
+
+def _leave_step() -> None:
+    """Jupyter was started by srun. Have mpiexec see the whole job, and share it with that step."""
+    for name, jobs in [
+        ("NNODES", "NUM_NODES"),
+        ("NODELIST", "NODELIST"),
+        ("TASKS_PER_NODE", "CPUS_PER_NODE"),
+    ]:
+        os.environ[f"SLURM_{name}"] = os.environ.get(f"SLURM_JOB_{jobs}", "")
+    for name in list(os.environ):
+        if re.match(r"SLURM_(NTASKS|NPROCS|CPU_BIND|DISTRIBUTION)", name):
+            del os.environ[name]
+    os.environ["SLURM_OVERLAP"] = "1"
 
 
 if __name__ == "__main__":

@@ -10,12 +10,14 @@ import stat
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from diel_ipy.cluster import guard, launcher, mpis
 from diel_ipy.cluster.jobs import lifeline, requirements
 from diel_ipy.cluster.jobs.lifeline import Ask, Cut, Exited, Files, Lifeline
 from diel_ipy.engine import traces
+from diel_ipy.engine.leftovers import remove_leftovers
 from diel_ipy.errors import ClusterError
 
 _MOST = 20_000
@@ -30,7 +32,7 @@ def main() -> int:
     guard.adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     rank = int(next((os.environ[n] for n in mpis.RANK_VARIABLES if n in os.environ), 0))
-    folder = None
+    folder, since = None, time.time()
     try:
         line = Lifeline(rank)
         try:
@@ -49,8 +51,7 @@ def main() -> int:
         guard.kill_descendants()
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
-        if "hydra_hwloc_xmlfile" in (topology := os.environ.get("HWLOC_XMLFILE", "")):
-            Path(topology).unlink(missing_ok=True)  # hydra leaves it if it is killed
+        remove_leftovers(since)
     return 0
 
 
@@ -67,6 +68,8 @@ def _hosts_folder(name: str) -> Path:
 def _keep(line: Lifeline, rank: int, folder: Path, python: str) -> None:
     environment = os.environ | {"IPP_CONNECTION_INFO": line.orders.connection}
     environment["IPP_PROFILE_DIR"] = str(folder)
+    if python != sys.executable and line.orders.setup.mpi == "mpich":  # not where mpi4py looks
+        environment.setdefault("MPI4PY_LIBMPI", str(mpis.from_wheel("libmpi.so.12")))
     del environment[lifeline.VARIABLE]
     environment.pop("OMPI_MCA_orte_local_tmpdir_base", None)  # mpiexec's own; a rank refuses it
     with traces.trace(folder, rank, "log").open("ab") as log:
@@ -95,7 +98,7 @@ def _keep(line: Lifeline, rank: int, folder: Path, python: str) -> None:
 def _traces(folder: Path, rank: int) -> dict[str, bytes]:
     header = traces.SENT.pack(traces.MAGIC, traces.SENT.size)
     found = {kind: header + traces.unsent(folder, rank, kind).encode() for kind in traces.STREAMS}
-    for kind in ("stack", "log"):
+    for kind in lifeline.NOTES:
         with contextlib.suppress(OSError), traces.trace(folder, rank, kind).open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - _MOST, 0))
             found[kind] = file.read()

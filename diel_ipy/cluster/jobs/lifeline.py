@@ -21,6 +21,8 @@ VARIABLE = "DIEL_LIFELINE"
 """Holds the invitation. On a command line, other users could read it."""
 HEAD = -1
 """In place of a rank."""
+NOTES = ("stack", "log", "launch")
+"""The kinds of trace that go to the kernel as they are."""
 
 
 class Hello(NamedTuple):

@@ -69,8 +69,6 @@ def _install(line: Lifeline, folder: Path, python: Path) -> None:
     below = [*site.getsitepackages(), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)]
     lines = (f"import site; site.addsitedir({path!r})\n" for path in below)
     (packages / "below.pth").write_text("".join(lines))
-    for library in Path(sys.prefix, "lib").glob("libmpi.*"):  # where mpi4py looks
-        (folder / "lib" / library.name).symlink_to(library.resolve())
     line.send(Ask("requirements"))
     files, words = line.expect(Files).contents, []
     for number, one in enumerate(line.orders.setup.requirements):

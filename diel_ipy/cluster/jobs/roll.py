@@ -12,7 +12,7 @@ import zmq
 
 from diel_ipy.cluster.jobs import lifeline
 from diel_ipy.cluster.jobs.lifeline import Ask, Exited, Failed, Files, Hello, Orders, Progress
-from diel_ipy.engine.traces import trace
+from diel_ipy.engine.traces import STREAMS, trace
 from diel_ipy.transport.control import ControlSocket
 
 _CALL_EVERY = 0.25
@@ -87,7 +87,7 @@ class Roll:
             self.send(rank, Files(self._files))
         elif isinstance(message, Files):
             self._owing.discard(rank)
-            for kind in {"stdout", "stderr", "stack", "log"} & message.contents.keys():
+            for kind in {*STREAMS, *lifeline.NOTES} & message.contents.keys():
                 trace(self._folder, rank, kind).write_bytes(message.contents[kind])
         return None
 
