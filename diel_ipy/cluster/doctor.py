@@ -40,7 +40,6 @@ def examine(**options: Unpack[SetupOptions]) -> bool:
         "limits": _limits,
         "exchange": lambda: _exchange(setup, options),
         "widgets": _widgets,
-        "others": _others,
     }
     if setup.scripted:  # only the job can tell which MPI it finds
         del checks["MPI"]
@@ -57,7 +56,8 @@ def examine(**options: Unpack[SetupOptions]) -> bool:
 
 def _launcher(setup: Setup) -> str:
     if not setup.remote:
-        return "a script on this machine" if setup.scripted else str(mpis.find(setup.mpi).mpiexec)
+        how = "a script on this machine" if setup.scripted else str(mpis.find(setup.mpi).mpiexec)
+        return how + (f"; also here: {others}" if (others := _others()) else "")
     system = batch.BATCH_SYSTEMS.get(setup.launcher)
     if job := batch.allocation(setup):
         how = f"inside job {job}"
@@ -78,7 +78,7 @@ def _others() -> str:
     with contextlib.suppress(ClusterError):
         found.append(f"--mpi {mpis.find('openmpi').flavour}")
     found += [f"--profile {name}" for name in profiles()]
-    return ", ".join(found) or "no other launcher, MPI or profile is here"
+    return ", ".join(found)
 
 
 def _limits() -> str:

@@ -80,8 +80,8 @@ class Mpi(NamedTuple):
         if done.returncode:
             cause = "".join(done.stderr.strip().splitlines()[-1:])
             raise ClusterError(
-                f"mpi4py cannot load an MPI library: {cause}\nSet MPI4PY_LIBMPI to the library that"
-                f" belongs to {self.mpiexec}, or unset it and reinstall with: {_reinstall()} mpi4py"
+                f"mpi4py cannot load an MPI library: {cause}\nUnset any MPI4PY_* variable, name the"
+                f" library of {self.mpiexec} in MPI4PY_LIBMPI, or run: {_reinstall()} mpi4py"
             )
         library = done.stdout.strip().partition(",")[0]
         if self.flavour and ("Open MPI" in library) != (self.flavour == "openmpi"):

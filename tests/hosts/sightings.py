@@ -37,7 +37,7 @@ def leftovers(hosts):
 def until_clear(hosts):
     with contextlib.suppress(AssertionError):
         until(lambda: not leftovers(hosts))
-    assert leftovers(hosts) == []
+    assert not (left := leftovers(hosts)), left
 
 
 @contextlib.contextmanager

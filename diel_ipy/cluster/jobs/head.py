@@ -10,11 +10,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from diel_ipy.cluster import guard, mpis
 from diel_ipy.cluster.jobs.batch import BATCH_SYSTEMS
 from diel_ipy.cluster.jobs.lifeline import HEAD, Cut, Lifeline, Orders
+from diel_ipy.engine.leftovers import remove_leftovers
 from diel_ipy.errors import ClusterError
 
 
@@ -26,6 +28,7 @@ def main() -> int:
     except ClusterError as error:
         sys.exit(str(error))
     guard.adopt_orphans()
+    since = time.time()
     folder = Path(tempfile.mkdtemp(prefix="diel-"))
     try:
         try:
@@ -45,7 +48,9 @@ def main() -> int:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         guard.kill_descendants()
-        shutil.rmtree(folder, ignore_errors=True)
+        for made in (folder, line.folder):  # a keeper that was still starting had no time to
+            shutil.rmtree(made, ignore_errors=True)
+        remove_leftovers(since)
 
 
 def _start(orders: Orders, folder: Path) -> subprocess.Popen[bytes]:

@@ -9,7 +9,6 @@ import signal
 import stat
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -36,7 +35,7 @@ def main() -> int:
     try:
         line = Lifeline(rank)
         try:
-            folder = _hosts_folder(f"{line.orders.name}-{line.host}")
+            folder = _make_private(line.folder)
             python = requirements.python_for(line) if line.orders.environment else sys.executable
         except (ClusterError, OSError) as error:
             line.fail(f"on {line.host}, {error}")
@@ -55,9 +54,8 @@ def main() -> int:
     return 0
 
 
-def _hosts_folder(name: str) -> Path:
+def _make_private(folder: Path) -> Path:
     """Make the folder that this host's ranks share. Another user may have guessed its name."""
-    folder = Path(tempfile.gettempdir(), name)
     folder.mkdir(0o700, exist_ok=True)
     facts = folder.lstat()
     if facts.st_uid != os.geteuid() or not stat.S_ISDIR(facts.st_mode) or facts.st_mode & 0o77:

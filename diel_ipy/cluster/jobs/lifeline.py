@@ -7,8 +7,10 @@ import json
 import os
 import socket
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from diel_ipy.cluster.setup import Setup
@@ -91,6 +93,8 @@ class Lifeline:
                 " machine that it can reach, with --address."
             )
         self.orders = self.expect(Orders)
+        self.folder = Path(tempfile.gettempdir(), f"{self.orders.name}-{self.host}")
+        """For the ranks of this host."""
 
     def send(self, message: Any) -> None:
         self._end.send([message])

@@ -79,7 +79,15 @@ def _install(line: Lifeline, folder: Path, python: Path) -> None:
             words += ["--requirement"] * one.endswith(".txt") + [str(path)]
         else:
             words.append(one)
-    command = [python, "-m", "pip", "install", "--no-input", "--disable-pip-version-check", *words]
+    command = [
+        str(python),
+        "-m",
+        "pip",
+        "install",
+        "--no-input",
+        "--disable-pip-version-check",
+        *words,
+    ]
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         pip = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         while pip.poll() is None:
