@@ -23,7 +23,8 @@ from typing import NamedTuple
 
 from diel_ipy.engine import programs
 from diel_ipy.engine.diel import Diel
-from diel_ipy.engine.mpiexec import Mpiexec, remove_leftovers
+from diel_ipy.engine.leftovers import remove_leftovers
+from diel_ipy.engine.mpiexec import Mpiexec
 from diel_ipy.engine.programs import ProgramError
 from diel_ipy.engine.surroundings import end_children
 from diel_ipy.executive.facts import Wait
