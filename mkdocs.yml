@@ -9,7 +9,7 @@ extra_css: [manual.css]
 theme:
   name: readthedocs
   highlightjs: false  # it would come from the network; Pygments colours the code instead
-  navigation_depth: 2
+  navigation_depth: 3
 
 validation:
   omitted_files: warn

@@ -9,9 +9,7 @@ COMMANDS = {"magics": magics.all_commands, "command": cli.all_commands}
 
 
 def on_page_markdown(markdown, **_):
-    markdown = re.sub(r"<!-- options: (\w+) -->", lambda found: reference(found[1]), markdown)
-    # GitHub knows no "ipython", and Pygments' "python" takes a magic for an error.
-    return re.sub(r"```python\n(?=%|[^`]*^(\w+ = )?%)", "```ipython3\n", markdown, flags=re.M)
+    return re.sub(r"<!-- options: (\w+) -->", lambda found: reference(found[1]), markdown)
 
 
 def reference(name):
