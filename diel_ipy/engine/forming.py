@@ -27,7 +27,7 @@ def meet(seat: Seat, purpose: str, waiting_for: str) -> str:
 def communicator_of(seat: Seat, ring: tuple[Address, ...]) -> Any:
     """Return mpi4py's own. The call would burn a core until the last rank came, so meet first."""
     site = seat.worker.site
-    whole = site.post.Get_group()
+    whole = site.wire.Get_group()  # MPICH 4.3 crashes on the group of another communicator
     group = whole.Incl([site.rank_of(worker) for worker in ring])
     raw = site.wire.Create_group(group)
     group.Free()
