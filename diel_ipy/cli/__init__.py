@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 
 from diel_ipy.arguments import Commands, HelpShown
-from diel_ipy.cli import batch, demo, lab, setting_up
+from diel_ipy.cli import batch, demo, doctor, lab
 from diel_ipy.errors import DielError, WorkflowError
 from diel_ipy.magics import history
 
 
 def all_commands() -> Commands:
     commands = Commands("diel")
-    for family in (demo, setting_up, lab, batch):
+    for family in (demo, lab, doctor, batch):
         family.add_commands(commands)
     history.add_commands(commands, history.print_history)
     return commands
