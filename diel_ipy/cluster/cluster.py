@@ -130,6 +130,7 @@ class Cluster:
             conductor.stop()
 
     def status(self) -> Status:
+        """Return how the cluster and its sites stand. It prints as `%diel status` does."""
         if (conductor := self._conductor) is None or conductor.ended:
             return Status("stopped")
         home, *_ = sites = tuple(map(SiteStatus.of, conductor.upkeep.sites))

@@ -33,10 +33,13 @@ class RunOptions(TypedDict, total=False):
     tuples: Iterable[tuple[Any, ...]]
     """What the tuple space holds at the start."""
     timeout: float | None
+    """Stop the run after this many seconds, counted once the engines are up."""
     ring_timeout: float | None
     """Seconds within which a ring must be complete, or its launch goes back to the queue."""
     keep_going: bool
+    """After a failure, finish what does not need the member that failed."""
     seed: int | None
+    """Make `diel.rng` repeatable."""
     strict_sends: bool
     """Make every send wait for its receiver, as MPI may."""
     tuple_memory: int | None

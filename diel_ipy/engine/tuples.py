@@ -38,6 +38,7 @@ class Tuples:
         return self._fetch("take_all", pattern, None)
 
     def read_all(self, *pattern: Any) -> list[Fields]:
+        """Like `take_all`, but leave the tuples in the space."""
         return self._fetch("read_all", pattern, None)
 
     def _fetch(self, call: str, fields: Fields, timeout: float | None) -> list[Fields]:

@@ -40,7 +40,9 @@ class Control(Protocol):
 
 
 class Run(Steerable, Storable):
-    """`mirror` holds the state that the views draw, and `control` takes their requests."""
+    """One execution of a workflow: its state, results and records, and the means to steer it."""
+
+    # `mirror` holds the state that the views draw, and `control` takes their requests.
 
     def __init__(self, mirror: Mirror, serialiser: Serialiser, control: Control) -> None:
         self.mirror, self.control, self._serialiser = mirror, control, serialiser
@@ -51,6 +53,7 @@ class Run(Steerable, Storable):
 
     @property
     def number(self) -> int:
+        """Its number among the runs of this process, from 1."""
         return self.mirror.number
 
     @property
@@ -60,6 +63,7 @@ class Run(Steerable, Storable):
 
     @property
     def error(self) -> DielError | None:
+        """What `wait` would raise, if the run has failed."""
         if error := self.mirror.error:
             error.run = self
         return error
@@ -76,6 +80,7 @@ class Run(Steerable, Storable):
 
     @property
     def seconds(self) -> float:
+        """How long it took, or has taken so far."""
         return self.mirror.seconds if self.mirror.over else time.time() - self.mirror.began
 
     @property
@@ -97,6 +102,7 @@ class Run(Steerable, Storable):
 
     @property
     def decisions(self) -> list[Decision]:
+        """The latest choices of the scheduler and the resource manager, each with its `reason`."""
         with self.mirror.changed:
             return list(self.mirror.decisions)
 

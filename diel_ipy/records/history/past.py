@@ -99,7 +99,7 @@ class History(list[PastRun]):
 def history(run: None = None, *, last: int = ...) -> History: ...
 @overload
 def history(run: int, *, last: int = ...) -> PastRun: ...
-def history(run: int | None = None, *, last: int = _SHOWN) -> History | PastRun:
+def history(run: int | None = None, *, last: int = 20) -> History | PastRun:
     """Return this user's `last` runs, from all processes; or the one whose id is `run`."""
     last = checks.count(last, "the number of runs to list")
     run = None if run is None else checks.count(run, "the id of a run", most=2**63 - 1)
