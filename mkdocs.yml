@@ -44,6 +44,7 @@ plugins:
 
 nav:
   - Getting started: index.md
+  - install.md
   - Concepts:
       - concepts.md
       - workflows.md
@@ -61,6 +62,7 @@ nav:
       - Use files on other hosts: files.md
       - batch.md
       - teaching.md
+      - Use Binder: binder.md
   - Reference:
       - magics.md
       - python.md
