@@ -29,13 +29,13 @@ from diel_ipy.engine.programs import ProgramError
 from diel_ipy.engine.surroundings import end_children
 from diel_ipy.executive.facts import Wait
 
-# The shell records a bad end, as mpiexec.gforker takes a crash for success and is slow to notice.
+# The shell records a bad end, as mpiexec.gforker takes a crash for success. It then waits to be
+# killed: an mpiexec that sees a process fail stops passing on output, which says why.
 _RANK = """cd {folder} || exit
 case ${{PMI_RANK:-$OMPI_COMM_WORLD_RANK}} in 0) exec <{stdin};; *) exec </dev/null;; esac
-{command}
-status=$?
-[ $status = 0 ] || echo $status >>{statuses}
-exit $status
+{command} && exit
+echo $? >>{statuses}
+exec sleep 600
 """
 # Like a login, it must last as long as the daemon. Rank 0 ends it by closing the pipe.
 _AGENT = """#!/bin/sh
@@ -44,7 +44,7 @@ printf '%s\\n' "$*" >>{orders}
 exec cat
 """
 _ORDERING = 60.0
-_LINGER = 0.5
+_LINGER = 1.0
 """Seconds for the other processes to finish, and for their output to come, after one has failed."""
 
 
@@ -91,7 +91,7 @@ class _Lead:
         counts = Counter(one.host for one in shares)
         self._hosts = {host: (count, scripts[host]) for host, count in counts.items()}
         self._daemons = 0
-        """How many have yet to end."""
+        """How many have yet to report."""
         self._status = self._daemon_status = 0
         self._give_up_at = math.inf
         self._agent, self._orders, pipe = (scratch / name for name in ("agent", "orders", "pipe"))
@@ -146,9 +146,9 @@ class _Lead:
             self._status = self._status or status
             self._daemon_status = self._daemon_status or daemon_status
             self._daemons -= 1
-        if not self._daemons:
-            self._pipe.close()
         self._status = self._status or _status(self._scratch)
+        if not self._daemons and not self._status:
+            self._pipe.close()
         if failed or self._status or self._daemon_status:
             self._give_up_at = min(self._give_up_at, time.monotonic() + _LINGER)
         return time.monotonic() > self._give_up_at
@@ -159,8 +159,8 @@ def _run_daemon(diel: Diel, order: str, scratch: Path) -> tuple[int, int]:
     environment = Mpiexec.of_this_mpi().environment(2, scratch / "agent")
     daemon = subprocess.Popen(["/bin/sh", "-c", order], stdin=subprocess.DEVNULL, env=environment)
     wait = Wait("the MPI program", certain=False)
-    diel._ledger.until(lambda: daemon.poll() is not None, lambda: wait)
-    return _status(scratch), daemon.returncode
+    diel._ledger.until(lambda: daemon.poll() is not None or _status(scratch), lambda: wait)
+    return _status(scratch), daemon.returncode or 0
 
 
 def _status(scratch: Path) -> int:
