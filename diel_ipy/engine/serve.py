@@ -32,7 +32,7 @@ def serve(
     try:
         from diel_ipy.engine.site import Site
 
-        asyncio._set_running_loop(None)  # the engine's loop never runs again, but a user's may
+        _abandon_event_loop()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # or a forked child could not be ended
         site = Site(name, folder, {**facts, "taken": taken})
         if site.size != ranks:
@@ -47,6 +47,14 @@ def serve(
     except BaseException:
         traceback.print_exc()
     os._exit(FAULT)
+
+
+def _abandon_event_loop() -> None:
+    """The engine's loop never runs again, but a user's may."""
+    # From Python 3.14 the current task is the thread's, and would shut out any other loop's.
+    if (loop := asyncio._get_running_loop()) and (task := asyncio.current_task(loop)):
+        asyncio._leave_task(loop, task)
+    asyncio._set_running_loop(None)
 
 
 def work(site: Site) -> None:

@@ -58,6 +58,8 @@ class Surroundings:
         self.run: int | None = None
         if "numpy" in sys.modules:
             self._note_numpy(sys.modules["numpy"])
+        if sys.version_info >= (3, 14) and sys.platform == "linux":
+            _fork_by_default()
         if prctl := getattr(ctypes.CDLL(None), "prctl", None):
             prctl(_BECOME_SUBREAPER, 1, 0, 0, 0)  # so that a child's orphans stay in sight
         with contextlib.suppress(OSError):  # when memory runs out, better a worker than the kernel
@@ -139,6 +141,17 @@ class Surroundings:
             generator.seed(random.getrandbits(32))
         if self._style:
             dict.update(sys.modules["matplotlib"].rcParams, self._style)
+
+
+def _fork_by_default() -> None:
+    """A fork server's children lack the cell's functions, and a pool would wait for them for ever.
+
+    `set_start_method` would do, but may be called only once, and that call is the user's.
+    """
+    import multiprocessing
+
+    default: Any = multiprocessing.context._default_context
+    default._default_context = multiprocessing.get_context("fork")
 
 
 def _set_environment(wanted: dict[str, str]) -> None:
