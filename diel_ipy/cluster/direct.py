@@ -15,12 +15,12 @@ from diel_ipy.engine.traces import DUMP_SIGNAL, first_exit
 
 class DirectRanks:
     state = ("starting", "")
-    patience: float | None = 25.0
-    """Seconds without any progress, after which a start has failed."""
     seconds_left: float | None = None
 
     def __init__(self, launchers: Launchers, mpi: str, ranks: int) -> None:
         self._folder = launchers.folder
+        self.patience = 25.0 + 2 * ranks  # they share the cores, and none is ready before all are
+        """Seconds without any progress, after which a start has failed."""
         found = mpis.find(mpi)
         if mpi != "mpich" or any(name.startswith("MPI4PY_") for name in os.environ):
             found.check()
