@@ -1,4 +1,4 @@
-"""The magics for the cluster: start, site, stop, status and doctor."""
+"""The magics for the cluster: start, site, stop, status, cluster and doctor."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from diel_ipy.magics.notebook import Call
 if TYPE_CHECKING:
     from argparse import Namespace
 
+    from diel_ipy.cluster import Cluster
     from diel_ipy.magics.words import Scope
 
 _SINGLE = {
@@ -46,6 +47,7 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument("--background", action="store_true", help="do not wait for them")
     commands.add("stop", stop)
     commands.add("status", status)
+    commands.add("cluster", get_cluster)
     add_setup_options(commands.add("doctor", doctor))
 
 
@@ -128,6 +130,11 @@ def status(call: Call) -> None:
     for kind in ("modules", "groups", "boundaries"):
         if declared := getattr(flow, kind):
             print(f"{kind}: {', '.join(declared)}")
+
+
+def get_cluster(call: Call) -> Cluster:
+    """Return the notebook's dl.Cluster, without starting it. A stop or a new start replaces it."""
+    return call.notebook.cluster
 
 
 def doctor(call: Call) -> None:
