@@ -132,7 +132,8 @@ def module(call: Call) -> None:
         command=None if given.command is None else unquoted(given.command),
         stdin=given.stdin
         and (scope.text(given.stdin) if given.stdin[0] == "$" else unquoted(given.stdin)),
-        function=given.function and scope.value(f"${given.function.removeprefix('$')}"),
+        function=given.function
+        and scope.value("$" * (given.function[0] not in "${") + given.function),
         library=scope.text(given.library),
         symbol=scope.text(given.symbol),
         args=[scope.value(word) for word in given.args],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Mapping
+from heapq import nlargest
 from socket import gethostname
 from typing import Any, NamedTuple
 
@@ -138,8 +139,8 @@ class MachineView(View):
         mirror, ranks = self.mirror, dict[Address, tuple[str, str]]()
         with mirror.changed:
             modules = {name: series(n) for n, name in enumerate(mirror.workflow.modules)}
-            latest = zip(reversed(mirror.rings), range(1000), strict=False)
-            for key in [key for key, _ in latest] if mirror.over else mirror.live:
+            keys = mirror.rings if mirror.over else mirror.live
+            for key in nlargest(1000, keys, key=lambda key: mirror.rings[key].times[0]):
                 ring = mirror.rings[key]
                 for rank, worker in enumerate(ring.workers):
                     label = f"{ring.module}[{rank}]"

@@ -155,3 +155,9 @@ def test_a_background_run_returns_at_once_and_can_be_cancelled(shell):
     assert run.state == "running"
     shell.cell("%diel cancel")
     assert run.state == "cancelled"
+
+
+@pytest.mark.parametrize("word", ["f", "$f", "{f}", "{lambda diel: 7}"])
+def test_a_function_is_named_in_any_of_the_ways_of_a_value(shell, word):
+    shell.cell(f"def f(diel): return 7\n%diel module m --function {word}")
+    assert shell.cell("%diel run --quiet").results["m"] == [7]

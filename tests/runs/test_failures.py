@@ -93,6 +93,7 @@ def test_other_ways_to_fail_keep_the_engines(cluster, code, message):
 def test_finished_results_and_every_ranks_variables_are_kept(cluster):
     def second(diel):
         small, large = [diel.rank], np.zeros(100_000)
+        diel.barrier()
         if diel.rank == 0:
             raise ValueError(len(small) + len(large))
         if diel.rank == 1:
