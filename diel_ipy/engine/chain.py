@@ -100,6 +100,7 @@ class Chain(Linked):
                 channel.wait_delivered(parcel, call)
 
     def move(self, peer: str | None = None) -> None:
+        """Send `up` and `down` to the neighbours, and then receive theirs."""
         self._last, self._moving = (None, 1, self._counters.steps.count), True
         try:
             super().move(peer)

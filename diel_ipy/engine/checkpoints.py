@@ -5,12 +5,14 @@ from __future__ import annotations
 import secrets
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from weakref import WeakSet
 
 from diel_ipy.engine import tiles
+from diel_ipy.engine.carry import Carry
 from diel_ipy.engine.seat import Seat
 from diel_ipy.errors import DielError, counted
 from diel_ipy.records.hdf5 import checkpoints
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
     from diel_ipy.engine.steps import Steps
 
 _LOOPS, _START = "checkpointed loops", "checkpointed step"
+_TIME = "checkpointed at"
+"""When the launch's latest checkpoint was written. Only rank 0 knows."""
+_carried_before: WeakSet[Any] = WeakSet()
 
 
 class _Found(NamedTuple):
@@ -34,11 +39,13 @@ class _Found(NamedTuple):
     items: list[Any]
     """For each carried thing, a dict's contents, or the depths of an array's stored edge."""
     generators: dict[int, Any]
+    size: int
 
 
 class Checkpoints:
-    def __init__(self, diel: Steps, seat: Seat, carry: Iterable[Any]) -> None:
-        self._diel, self._seat, self._carry = cast("Diel", diel), seat, list(carry)
+    def __init__(self, diel: Steps, seat: Seat, carry: Carry) -> None:
+        self._diel, self._seat, self._now = cast("Diel", diel), seat, carry.now
+        self._carry = carry.now()
         self.every = seat.declared.every or EVERY
         self._lineage = secrets.token_hex(8)
         """Shared by the checkpoints that continue one another."""
@@ -55,6 +62,7 @@ class Checkpoints:
         self._check_alike(diel.comm.gather(self._described()))
         with ExitStack() as exits:
             file = self._open(loop, exits) if seat.rank == 0 else None
+            _carried_before.update(self._arrays())
             if (found := diel.comm.bcast(file and self._read(file))) is None:
                 return 0
             for number, (item, stored) in enumerate(zip(self._carry, found.items, strict=True)):
@@ -67,7 +75,15 @@ class Checkpoints:
         if seat.rank in found.generators:
             diel.rng.bit_generator.state = found.generators[seat.rank]
         seat.inherited[_START] = found.step
+        if seat.declared.elasticity and seat.rank >= found.size:
+            self.joined()
         return int(found.step)
+
+    def joined(self) -> None:
+        """On a rank that the checkpoint lacks, avoid numbers that one drew before it retired."""
+        if start := self._seat.inherited[_START]:
+            generator: Any = self._diel.rng.bit_generator
+            generator.state = generator.jumped(start).state
 
     def save(self, step: int) -> None:
         """Store the state in which `step` begins. Collective."""
@@ -79,6 +95,8 @@ class Checkpoints:
                 f"the checkpoint of {seat.module!r} is at step {start:,}, but its loop ends at"
                 f" {step:,}.\nRun without resume, or for more steps."
             )
+        self._carry = self._now()
+        _carried_before.update(self._arrays())
         used = vars(diel).get("rng")
         states = diel.comm.gather(used and used.bit_generator.state)
         with self._writing(step, states) as (file, flush):
@@ -96,8 +114,9 @@ class Checkpoints:
             return
         seat = self._seat
         self._generators.update({rank: state for rank, state in enumerate(states) if state})
+        now = seat.inherited[_TIME] = max(time.time(), seat.inherited.get(_TIME, 0.0))
         with checkpoints.writing(self._path, seat.ledger.check) as (file, flush):
-            file.attrs.update(step=step, size=seat.size, time=time.time(), lineage=self._lineage)
+            file.attrs.update(step=step, size=seat.size, time=now, lineage=self._lineage)
             file.attrs.update(module=seat.module, group=self._diel.group)
             file.attrs.update(member=seat.key.member, iteration=seat.key.iteration)
             coupled = any(len(crew) > 1 and seat.key.group in crew for crew in seat.plan.crews)
@@ -124,12 +143,19 @@ class Checkpoints:
         checkpoints.check_place(path)
         if not path.exists():
             return None
+        why = "without resume"
         if seat.declared.resume:
-            return exits.enter_context(checkpoints.reading(path, seat.ledger.check))
+            file = exits.enter_context(checkpoints.reading(path, seat.ledger.check))
+            written, latest = float(file.attrs["time"]), seat.inherited.get(_TIME, 0.0)
+            # Restoring an array that an earlier loop also carried would undo that loop's new steps.
+            if written >= latest or not any(a in _carried_before for a in self._arrays()):
+                seat.inherited[_TIME] = max(written, latest)
+                return file
+            why = "as an earlier loop has gone on since this one's checkpoint"
         checkpoints.check_place(aside := checkpoints.earlier(path))
         self._say(
-            f"starting at step 0, without resume. {self._name} becomes {aside.name} at the first"
-            " new checkpoint."
+            f"starting at step 0, {why}. {self._name} becomes {aside.name} at the first new"
+            " checkpoint."
         )
         return None
 
@@ -150,7 +176,7 @@ class Checkpoints:
             f"resuming at step {step:,} from {self._name}"
             + (f", which was written with {', '.join(other)}." if other else ".")
         )
-        return _Found(step, items, read_value(file["generators"], None))
+        return _Found(step, items, read_value(file["generators"], None), file.attrs["size"])
 
     def _check_fit(self, file: Any) -> None:
         seat, facts = self._seat, file.attrs
@@ -188,6 +214,9 @@ class Checkpoints:
                     f"all ranks must carry the same things, but rank 0 has {'; '.join(own)}, and"
                     f" rank {rank} has {'; '.join(carried)}"
                 )
+
+    def _arrays(self) -> list[Any]:
+        return [item for item in self._carry if not isinstance(item, dict)]
 
     def _described(self) -> list[str]:
         return list(map(_described, self._carry))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from diel_ipy.engine.seat import Seat
 from diel_ipy.errors import nearest
+from diel_ipy.transport.ledger import Ledger
 
 if TYPE_CHECKING:
     from diel_ipy.engine.staging.stage import Stage
@@ -33,10 +34,11 @@ class Datasets:
         distributed array is stored whole, and all ranks must then call this.
         """
         seat = self._seat
+        seat.ledger.check()
         self._check_declared(name, seat.declared.outputs, "output")
         if hasattr(type(value), "_rows"):  # a distributed array's parts must stack on axis 0
             value = value._rows()
-        self._outputs.draft(name, seat.key, seat.rank, value)
+        self._outputs.draft(name, seat.key, seat.rank, value, seat.epoch)
 
     def read(self, name: str, *, member: int | str | None = None, group: str | None = None) -> Any:
         """Return a declared input, whole: the arrays of its writer's ranks stack on axis 0.
@@ -64,7 +66,7 @@ class Datasets:
         members = plan.groups[source].members
 
         def of(number: int) -> Any:
-            seat.ledger.check()
+            Ledger.check(seat.ledger)  # its own is barred, on a rank that joins
             if not (parts := folder.parts(name, source, number)):
                 raise outputs.never_written(name, writers, f" by member {number}" * (members > 1))
             return outputs.joined(name, parts)
@@ -89,7 +91,6 @@ class Datasets:
         return folder
 
     def _check_declared(self, name: str, declared: tuple[str, ...], kind: str) -> None:
-        self._seat.ledger.check()
         if not isinstance(name, str):
             raise TypeError(f"the name of the {kind} comes first, not a {type(name).__name__}")
         if name not in declared:

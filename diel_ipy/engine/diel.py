@@ -48,6 +48,7 @@ class Diel(Steps, ArrayCalls, Datasets):
         self._boundaries: dict[str, Any] = {}
         self._controls: dict[str, float] = {}
         if seat.declared.elasticity:
+            self._layouts: dict[Any, str] = {}
             self._resizer = Resizer(seat, comm, change)
 
     def __repr__(self) -> str:
@@ -148,6 +149,7 @@ class Diel(Steps, ArrayCalls, Datasets):
             receipt.wait()
 
     def move(self, peer: str | None = None) -> None:
+        """Send, and then receive, on every boundary that this rank can access."""
         self.send(peer)
         self.recv(peer)
 
@@ -156,7 +158,10 @@ class Diel(Steps, ArrayCalls, Datasets):
         kinds = ["dict" if isinstance(item, dict) else "array" for item in carried]
         dicts = [item for item in carried if isinstance(item, dict)]
         shown = {name: field.offers for name, field in self._fields.items()}
-        theirs, contents, shown = comm.bcast(None if seat.rank else (kinds, dicts, shown))
+        # A rank that joins has missed any rebalancing, also of the arrays that are not carried.
+        layouts = {key: str(a._form.asked) for key, a in self._arrays_besides(carried).items()}
+        told = None if seat.rank else (kinds, dicts, shown, layouts)
+        theirs, contents, shown, self._layouts = comm.bcast(told)
         if kinds != theirs:
             raise ValueError(f"rank 0 carries {theirs}, but rank {seat.rank} carries {kinds}")
         for mine, first in zip(dicts, contents, strict=True) if seat.rank else ():
@@ -176,10 +181,9 @@ class Diel(Steps, ArrayCalls, Datasets):
         return [self.boundary(n) for n in self._boundary_names() if not planned[n].declared.chain]
 
     def _resized(self, carried: list[Any]) -> None:
-        self.size, moved = self._seat.size, set(map(id, carried))
-        for array in self._live_arrays():
-            if id(array) not in moved:
-                array._reset()
+        self.size = self._seat.size
+        for key, array in self._arrays_besides(carried).items():
+            array._reset(self._layouts.get(key))
 
     def _declare_control(self, name: str, default: float, low: float, high: float) -> None:
         given: tuple[Any, ...] = (default, low, high)

@@ -60,7 +60,6 @@ class Launch:
             *(self._group.modules[module].declared, worker, self.threads, order.ring),
         )
         self._frames: list[FrameType] = []
-        self._retired = False
 
     def run(self) -> m.Finished | None:
         """A ring of one returns its report, which the caller may keep for a batch."""
@@ -80,7 +79,6 @@ class Launch:
             result, failure, stack = self._run_users_code(diel)
         except Cancelled:
             result, failure, stack = None, None, ()
-        self._retired = bool(diel._resizer and diel._resizer.retired)
         if diel._resizer:
             diel._resizer.lift_bar()
         if os.getpid() != pid:  # a child that the user forked must not go on as the worker
@@ -190,7 +188,7 @@ class Launch:
         variables = stacks.variables(self._frames, ledger.serialiser) if order.failed else None
         self._frames = []
         for closer in self._seat.closers:
-            closer(order.failed or self._retired)
+            closer(order.failed)
         known = order.unsafe or ledger.unsafe
         if not known:
             ledger.unsafe = ledger.uncounted if order.failed else ""

@@ -26,6 +26,10 @@ _TOO_EARLY = (
     " it has reached the loop over diel.steps(), or called diel.commit().\nPut the set-up that"
     " communicates under `if not diel.is_dynamic:`, and carry what it makes."
 )
+_BETWEEN_LOOPS = (
+    " If it is between two loops, put both inside one loop over diel.steps(), so that resizes"
+    " happen there."
+)
 _TOO_LATE = "this rank has retired at a resize, so it cannot communicate any more. Let it return."
 
 
@@ -51,7 +55,10 @@ class Resizer:
     def __init__(self, seat: Seat, comm: Intracomm, change: Change | None) -> None:
         self._seat, self._comm, self.change = seat, comm, change
         self._hints: ResizeHints | None = None
-        self._bar = Bar(comm, seat.ledger, seat.rank, seat.size, _TOO_EARLY) if change else None
+        self._bar = None
+        if change:
+            why = _TOO_EARLY + _BETWEEN_LOOPS * bool(change.loop)
+            self._bar = Bar(comm, seat.ledger, seat.rank, seat.size, why)
         self.retired = False
         self.left: int | None = None
         """How many steps the loop has yet to begin, if that is known."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import operator
+import sys
 from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
+from diel_ipy.engine.carry import Carry, carried
 from diel_ipy.engine.resizer import ResizeHints, Resizer, Retired
 from diel_ipy.engine.seat import Seat
 from diel_ipy.errors import WorkflowError
@@ -30,13 +33,16 @@ class Steps:
         `carry` names the distributed arrays and dicts that follow a resize, and that a checkpoint
         holds. Of nested loops, only the outer one resizes.
         """
-        seat = self._seat
-        counters, counter = seat.counters, seat.counters.steps
-        plain = counters.loops or not (self._resizer or seat.declared.checkpoint)
+        seat, n = self._seat, None if n is None else operator.index(n)
+        adapts = not seat.counters.loops and (self._resizer or seat.declared.checkpoint)
+        return self._steps(n, Carry(carry, sys._getframe(1)) if adapts else None)
+
+    def _steps(self, n: int | None, carry: Carry | None) -> Iterator[int]:
+        counters, counter = self._seat.counters, self._seat.counters.steps
         counters.loops += 1
         try:
-            if not plain:
-                yield from self._adapting_steps(n, _carried(carry))
+            if carry is not None and counters.loops == 1:
+                yield from self._adapting_steps(n, carry)
                 return
             for step in count() if n is None else range(n):
                 counter.count += 1
@@ -69,10 +75,10 @@ class Steps:
 
     def commit(self, carry: Iterable[Any] = ()) -> bool:
         """Finish the resize, and return whether this rank has retired and should now return."""
-        carried, resizer = _carried(carry), self._elastic()
-        resizer.commit(lambda hints: self._move(carried, hints))
+        items, resizer = carried(carry), self._elastic()
+        resizer.commit(lambda hints: self._move(items, hints))
         if not resizer.retired:
-            self._resized(carried)
+            self._resized(items)
         return resizer.retired
 
     def advice_wanted(self) -> bool:
@@ -125,12 +131,12 @@ class Steps:
                 counters.attend(counter)
         return resizer is not None and resizer.check()
 
-    def _adapting_steps(self, n: int | None, carried: list[Any]) -> Iterator[int]:
+    def _adapting_steps(self, n: int | None, carry: Carry) -> Iterator[int]:
         resizer, inherited = self._resizer, self._seat.inherited
         if resizer and resizer.change and resizer.loops < resizer.change.loop:
             resizer.loops += 1  # the others are past this loop
             return
-        checkpoints = self._checkpoints(carried)
+        checkpoints = self._checkpoints(carry)
         step = checkpoints.restore() if checkpoints and not (resizer and resizer.joining) else 0
         first = step
         try:
@@ -140,10 +146,13 @@ class Steps:
                 if resizer and n is not None:
                     resizer.left = n - step
                 if self._check():
-                    inherited["step"] = step
-                    if self.commit(carried):
+                    joining = resizer and resizer.joining
+                    inherited["step"] = step, n
+                    if self.commit(carry.now()):
                         raise Retired
-                    step = inherited.pop("step")
+                    step, n = inherited.pop("step")  # a rank that joins takes rank 0's
+                    if joining and checkpoints:
+                        checkpoints.joined()
                 yield step
                 step += 1
             if checkpoints:
@@ -152,21 +161,9 @@ class Steps:
             if resizer:
                 resizer.loops, resizer.left = resizer.loops + 1, None
 
-    def _checkpoints(self, carried: list[Any]) -> Checkpoints | None:
-        if not (self._seat.declared.checkpoint and carried):
+    def _checkpoints(self, carry: Carry) -> Checkpoints | None:
+        if not (self._seat.declared.checkpoint and carry):
             return None
         from diel_ipy.engine.checkpoints import Checkpoints
 
-        return Checkpoints(cast("Diel", self), self._seat, carried)
-
-
-def _carried(carry: Any) -> list[Any]:
-    alone = isinstance(carry, dict) or hasattr(carry, "_resize") or hasattr(carry, "dtype")
-    carried = [carry] if alone else list(carry)
-    for item in carried:
-        if not isinstance(item, dict) and not hasattr(item, "_resize"):
-            raise TypeError(
-                f"carry takes distributed arrays and dicts, not a {type(item).__name__}."
-                " Make it with diel.array, or put it in a dict if it is the same on all ranks."
-            )
-    return list({id(item): item for item in carried}.values())
+        return Checkpoints(cast("Diel", self), self._seat, carry)

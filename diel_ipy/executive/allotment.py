@@ -81,12 +81,15 @@ class Verdict(NamedTuple):
             "cost": claim.cost,
         }
 
-    def __str__(self) -> str:
+    def text(self, first: bool = False) -> str:
+        """The `first` size is chosen before the ring starts."""
         (name, speedup), before = self.claim.model, self.claim.size
         if self.size == before:
             return f"it stays at {counted(before, 'rank')}, as {self.reason}"
+        ranks = counted(self.size, "rank")
+        move = f"it starts on {ranks}, not {before}" if first else f"from {before} to {ranks}"
         return (
-            f"from {before} to {counted(self.size, 'rank')}, as {self.reason}; by {name},"
+            f"{move}, as {self.reason}; by {name},"
             f" the speed-up goes from {speedup(before):.2f} to {speedup(self.size):.2f}"
         )
 

@@ -106,8 +106,11 @@ class Directory:
             source = Who(stream.source, stream.source_rank)
             target = Who(stream.target, stream.target_rank)
             what = f"on boundary {stream.boundary!r}" if stream.boundary else "by send_array"
-            sent = sum(bool(transfer.holders) for transfer in queue.transfers.values())
-            found[str(source), str(target), what] += sent + len(queue.sends.early)
+            for transfer in queue.transfers.values():
+                begun = transfer.first_want is not None and not stream.boundary
+                why = ", whose recv_array was not waited for on all ranks," * begun
+                found[str(source), str(target), what + why] += bool(transfer.holders)
+            found[str(source), str(target), what] += len(queue.sends.early)
         return [Unreceived(*what, count) for what, count in found.items() if count]
 
     def suppliers(

@@ -32,10 +32,11 @@ class ResourceManager:
             ring, stretch, run = member.ring, _stretch(member), self._runs[member.ring.key.run]
             size = self._within_reach(member, verdict.size)
             if member in run.unlaunched:
-                if size > len(ring.workers):
+                if wider := size > len(ring.workers):
                     self._widen(run, member, size)
-                    self._moved(member, verdict, ring.workers, now)
                 run.launch(member, run.unlaunched.pop(member), now)
+                if wider:
+                    self._moved(member, verdict, ring.workers, now, first=True)
             elif size != len(ring.workers):
                 if not stretch.asked:
                     stretch.asked = True
@@ -43,7 +44,7 @@ class ResourceManager:
             elif verdict.size != size and member.module in run.pinned:
                 self.postponed(member, f"too few workers are free for {verdict.size} ranks", now)
             elif verdict.size == size and verdict.reason and member.module not in run.pinned:
-                self._remark(member, "keep", str(verdict), verdict.numbers, now)
+                self._remark(member, "keep", verdict.text(), verdict.numbers, now)
 
     def postponed(self, member: Member, why: str, now: float) -> None:
         self._remark(member, "wait", f"its resize waits, as {why}", {}, now)
@@ -81,6 +82,9 @@ class ResourceManager:
         ring = member.ring
         if ring.stretch is None or ring.stretch.change is None:
             return
+        # Old waits may name a rank that has now retired, and so would look like a deadlock.
+        ring.reports.clear()
+        ring.earlier_reports.clear()
         size, grew = len(ring.stretch.change.ring), ring.stretch.change.old_size < len(ring.workers)
         if ring.failed or len(ring.meeting) < size or len(ring.finished) < len(ring.workers) - size:
             return
@@ -157,11 +161,16 @@ class ResourceManager:
         return member.ring.workers
 
     def _moved(
-        self, member: Member, verdict: Verdict, ring: tuple[Address, ...], now: float
+        self,
+        member: Member,
+        verdict: Verdict,
+        ring: tuple[Address, ...],
+        now: float,
+        first: bool = False,
     ) -> None:
         key, done = member.ring.key, verdict._replace(size=len(ring))
         action = "grow" if done.size > done.claim.size else "shrink"
-        decided = m.Decided(*key[:2], now, action, str(done), key.member, ring, done.numbers)
+        decided = m.Decided(*key[:2], now, action, done.text(first), key.member, ring, done.numbers)
         self._out.append((None, decided))
 
 

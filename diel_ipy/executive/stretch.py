@@ -8,7 +8,7 @@ from diel_ipy.workflow.elasticity import Elasticity, Needs
 FIRST_COST = 0.05
 """Seconds that a ring's resize is taken to cost, until one has been measured."""
 _CALM, _CALMEST = 0.5, 60.0
-_SAMPLE = 0.5
+_SAMPLE = 0.2
 """Seconds of steps that make a measurement which the model may rest on."""
 
 

@@ -13,6 +13,7 @@ from diel_ipy.records.places import Places
 from diel_ipy.workflow.plan import Plan
 
 _MOST = 20
+_STALE = "  A resize gives a distributed array new memory. Read a.local and a.padded in each step."
 
 
 def ranges(numbers: Iterable[int]) -> str:
@@ -52,6 +53,9 @@ class Explainer:
             if (failure.kind, failure.stack) not in told and len(told) < _MOST:
                 told.add((failure.kind, failure.stack))
                 lines += self._traceback(failure)
+                elastic = self._plan.groups[first.key.group].elastic
+                if "read-only" in failure.message and elastic and elastic[first.key.position]:
+                    lines.append(_STALE)
                 last = printed.get(launch_label(self._plan, first.key, first.rank), "")
                 if tail := last.splitlines()[-3:]:
                     lines += ["  Before that it printed:", *(f"    {line}" for line in tail)]
@@ -135,6 +139,8 @@ def _advice(positions: Sequence[Position]) -> str:
     waits = [position.wait for position in positions if position.wait]
     needs = [need for wait in waits for need in wait.needs]
     kinds = {need.kind for need in needs}
+    if any(need.call == "ssend" for need in needs):
+        return "An ssend waits until its peer receives. Let one side receive first, or use send."
     if any(need.call == "array" for need in needs):
         return (
             "The other module sends nothing more for this call. Check that sends and receives pair"
@@ -145,6 +151,8 @@ def _advice(positions: Sequence[Position]) -> str:
             "What was sent is not being received. Receive it sooner, send less ahead, or raise the"
             " limit of send_array."
         )
+    if any(need.call == "boundary" for need in needs):
+        return "What was sent is not being received. Receive it sooner, or send less ahead."
     if any(need.call == "mail" for need in needs):
         return "That module does not run at the same time, and has sent nothing more for this one."
     if collectives := {wait.text for wait in waits if wait.collective}:
@@ -162,15 +170,14 @@ def _advice(positions: Sequence[Position]) -> str:
         return "No module that could still put such a tuple is able to run. Check the pattern."
     if any(position.finished for position in positions):
         return "It waits for a rank that has finished. Check that sends and receives pair up."
+    other = "the other" if len(waits) <= 2 else "another"
     if kinds == {"send"}:
         return (
-            "Each waits for the other to receive first: MPI need not buffer a send."
+            f"Each waits for {other} to receive first: MPI need not buffer a send."
             " Let one of them receive first, or use sendrecv."
         )
     if len(waits) == 1:
         return "Nothing that it waits for can happen until it has gone on itself."
     if kinds == {"receive"}:
-        return (
-            "Each waits for the other to send first. Let one of them send first, or use sendrecv."
-        )
+        return f"Each waits for {other} to send first. Let one of them send first, or use sendrecv."
     return f"These {counted(len(waits), 'rank')} wait for each other. Check their order and tags."

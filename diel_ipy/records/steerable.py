@@ -39,6 +39,7 @@ class Steerable:
         self._steer("step", wait)
 
     def resume(self, wait: bool = True) -> None:
+        """Let a paused run go on."""
         self._steer("resume", wait)
 
     def speed(self, steps_per_second: float | None, wait: bool = True) -> None:

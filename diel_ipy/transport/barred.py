@@ -19,11 +19,21 @@ class Bar:
         def refuse() -> NoReturn:
             raise RuntimeError(why)
 
+        def later(name: str) -> Any:
+            """A method may be looked up now, to be called once the rank is in its ring."""
+
+            def call(*arguments: Any, **keywords: Any) -> Any:
+                if type(comm) is not Intracomm:
+                    refuse()
+                return getattr(comm, name)(*arguments, **keywords)
+
+            return call if callable(getattr(Intracomm, name, None)) else refuse()
+
         class Barred(Intracomm):
             def __getattribute__(self, name: str) -> Any:
                 if name.startswith("__"):
                     return super().__getattribute__(name)
-                return known[name] if name in known else refuse()
+                return known[name] if name in known else later(name)
 
             def __reduce__(self) -> Any:
                 return of_this_launch, ("comm",)

@@ -255,10 +255,13 @@ def test_ranks_that_have_sent_unequally_cannot_be_resized(cluster):
         resized(cluster, coupled(a, lambda diel: None), ("a", 2), ("a", 1))
 
 
-@pytest.mark.parametrize("call", ["ssend", "recv"])
-def test_a_deadlock_over_such_a_boundary_is_found(cluster, call):
+@pytest.mark.parametrize(
+    ("call", "advice"), [("ssend", "An ssend waits until"), ("recv", "sends nothing more")]
+)
+def test_a_deadlock_over_such_a_boundary_is_found(cluster, call, advice):
     def both(diel):
         getattr(diel.boundary("wall"), call)()
 
-    with pytest.raises(dl.DeadlockError, match=rf"b\[0\] waits in {call} on 'wall' (to|from) a"):
+    said = rf"(?s)b\[0\] waits in {call} on 'wall' (to|from) a.*{advice}"
+    with pytest.raises(dl.DeadlockError, match=said):
         cluster.run(coupled(both, both))

@@ -287,3 +287,15 @@ def test_a_transfer_holds_one_copy_on_the_senders_side_and_none_on_the_receivers
 
     results = cluster.run(pair(a, b, (1, 2))).results
     assert 1 <= results["a"][0] < 1.4 and max(results["b"]) < 0.5
+
+
+def test_a_receive_that_is_not_waited_for_is_named_in_the_note(cluster):
+    def hasty(diel):
+        diel.recv_array(diel.array(4), source="late")
+
+    flow = dl.Workflow()
+    flow.module("hasty", hasty)
+    flow.module("late", lambda diel: diel.send_array(diel.array(4), to="hasty") and None)
+    flow.group("first", ["hasty"])
+    flow.group("second", ["late"], after=["first"])
+    assert "recv_array was not waited for" in "".join(cluster.run(flow).notes)

@@ -51,7 +51,7 @@ def test_a_dip_in_a_table_is_stepped_over_or_not_entered():
 
 def test_a_move_that_costs_more_than_it_saves_is_not_made():
     (verdict,) = allot([claim(1, serial=0.0, remaining=1.0, cost=2.0)], 3, None)
-    assert str(verdict) == "it stays at 1 rank, as growing to 4 would save 0.75 s and cost 2 s"
+    assert verdict.text() == "it stays at 1 rank, as growing to 4 would save 0.75 s and cost 2 s"
     assert sizes([claim(1, serial=0.0, remaining=10.0, cost=2.0)], 3) == [4]
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from resizing.sizing import finish, size_of, take_through
 from support import one_module, until
 
 import diel_ipy as dl
@@ -31,22 +32,6 @@ def serial_heat(steps, n=23):
     for _ in range(steps):
         u[1:-1] = 0.25 * u[2:] + 0.25 * u[:-2] + 0.4999 * u[1:-1]
     return u[1:-1]
-
-
-def size_of(run, module="m"):
-    assert run.state in ("running", "paused"), run.error
-    return next((len(ring.workers) for ring in run.rings if ring.module == module), 0)
-
-
-def take_through(run, *sizes, module="m"):
-    for size in sizes:
-        run.resize(module, size)
-        until(lambda: size_of(run, module) == size)  # noqa: B023
-
-
-def finish(run):
-    run.put("enough")
-    return run.wait().results["m"]
 
 
 def test_the_answer_is_that_of_a_fixed_size_to_the_bit(cluster):

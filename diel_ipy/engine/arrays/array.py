@@ -52,7 +52,7 @@ class DistributedArray:
         """The last transfer into it, while that is under way."""
         self._hold(form, padded)
         if shop.elastic:
-            shop.arrays.add(self)
+            shop.arrays[self] = form
 
     def __repr__(self) -> str:
         return f"<distributed array of {self._form}, with {self._local.shape} on this rank>"
@@ -219,7 +219,7 @@ class DistributedArray:
         if layout := shop.mover().gate.meet("rebalance", float(seconds), decide):
             for array in arrays:
                 new = shop.like(array._form, layout, None)
-                array._hold(
+                array._move_to(
                     new, shop.carry(shop.mover(), "rebalance", array._form, new, array._padded)
                 )
             shop.sketcher.offer(shop.seat.module, old, self._form.distribution, self.dtype)
@@ -231,6 +231,11 @@ class DistributedArray:
         self._form, self._padded, self._blank = form, padded, False
         self._local = padded[form.inner] if form.inner else padded
         self._since = perf_counter() - self._shop.ledger._waited
+
+    def _move_to(self, form: Form, padded: Array | None = None) -> None:
+        """What is written to the old memory would be lost, so that is made an error."""
+        self._local.flags.writeable = self._padded.flags.writeable = False
+        self._hold(form, padded)
 
     def _moved(self, call: str, layout: Any, halo: Any, hint: Any) -> DistributedArray:
         if self._blank or self._incoming:
@@ -284,12 +289,12 @@ class DistributedArray:
             shop.form(asked, form.shape, form.dtype, form.halo, n) for n in (old_size, new_size)
         )
         padded = self._padded if shop.seat.rank < old_size else np.zeros(old.room, old.dtype)
-        self._hold(new, shop.carry(Mover(comm._gate), "carry", old, new, padded))
+        self._move_to(new, shop.carry(Mover(comm._gate), "carry", old, new, padded))
 
-    def _reset(self) -> None:
-        """Take the layout for the module's new size, with no values."""
+    def _reset(self, layout: str | None) -> None:
+        """Take `layout`, or else its own, for the module's new size, with no values."""
         form = self._form
-        self._hold(self._shop.form(form.asked, form.shape, form.dtype, form.halo))
+        self._move_to(self._shop.form(layout or form.asked, form.shape, form.dtype, form.halo))
         self._blank = bool(self._local.size)
 
     def _shown(self) -> tuple[Array, tuple[int, ...], Dealt | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -88,9 +89,14 @@ class ArrayCalls:
 
         return Transfers(self._workshop)
 
-    def _live_arrays(self) -> list[DistributedArray]:
-        """Return the arrays that a resize must carry or reset, in no particular order."""
-        return list(self._workshop.arrays) if "_workshop" in vars(self) else []
+    def _arrays_besides(self, carried: list[Any]) -> dict[Any, DistributedArray]:
+        """Return those that a resize resets, under keys that are the same on a rank that joins."""
+        found, alike, moved = {}, Counter[Any](), set(map(id, carried))
+        for array, form in list(self._workshop.arrays.items()) if "_workshop" in vars(self) else ():
+            if id(array) not in moved:
+                alike[made := (str(form.asked), form.shape, str(form.dtype), form.depths)] += 1
+                found[made, alike[made]] = array
+        return found
 
 
 def _interruptible(function: Any, parameters: str) -> Callable[..., Any]:

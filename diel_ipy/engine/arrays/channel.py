@@ -60,7 +60,7 @@ class TransferChannel:
 
     def wait_delivered(self, parcel: Parcel, call: str) -> None:
         depot, text = depot_of(self._seat.worker), f"{call} to {self.peer}"
-        await_takers(self._seat, text, lambda: parcel.request not in depot, self._out)
+        await_takers(self._seat, text, lambda: parcel.request not in depot, "ssend", self._out)
 
     def expect(self, into: Any) -> Arrival:
         self._seat.ledger.check()

@@ -41,7 +41,8 @@ def offer(
     depot, run = depot_of(seat.worker), seat.key.run
     if (held := depot.held[run]) >= limit:
         text = f"{call}, with {size_text(held)} not yet received (the limit is {size_text(limit)})"
-        await_takers(seat, text, lambda: depot.held[run] < limit)
+        kind = "boundary" if portion.stream.boundary else "depot"
+        await_takers(seat, text, lambda: depot.held[run] < limit, kind)
     snapshot = memory.empty(values.shape, values.dtype)
     snapshot[...] = values
     item = depot.add(run, snapshot, table)
@@ -50,7 +51,7 @@ def offer(
 
 
 def await_takers(
-    seat: Seat, text: str, enough: Callable[[], bool], stream: Stream | None = None
+    seat: Seat, text: str, enough: Callable[[], bool], call: str, stream: Stream | None = None
 ) -> None:
     """Wait for receivers to pull `enough`. The directory knows whether they still can."""
     uplink, ticket = seat.uplink, None
@@ -63,6 +64,6 @@ def await_takers(
 
     def describe() -> Wait:
         assert ticket is not None
-        return Wait(text, (Need("reply", number=ticket, call="depot"),))
+        return Wait(text, (Need("reply", number=ticket, call=call),))
 
     seat.ledger.until(ready, describe)

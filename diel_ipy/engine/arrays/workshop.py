@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -41,8 +41,8 @@ class Workshop:
         self.seat, self.ledger, self._comm = seat, seat.ledger, comm
         self.registry, self.memory, self.sketcher = Registry(), Memory(), Sketcher(seat)
         self.elastic = seat.declared.elasticity is not None
-        self.arrays: WeakSet[DistributedArray] = WeakSet()
-        """Those that are alive, if the module can be resized."""
+        self.arrays: WeakKeyDictionary[DistributedArray, Form] = WeakKeyDictionary()
+        """Those that are alive, oldest first and as they were made, if the module can resize."""
         self.moves: dict[Any, Any] = {}
         self.receptions: dict[Any, Any] = {}
         """The plans of transfers from other modules."""

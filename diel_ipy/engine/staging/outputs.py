@@ -29,13 +29,13 @@ class StagedOutputs(OutputFolder):
         return bool(self._stage.courier.ask(AskWritten, name, group, about=f"read({name!r})"))
 
     def parts(self, name: str, group: int, member: int) -> list[Any]:
-        ranks = range(self._plan.groups[group].width)
+        ranks = range(self._plan.groups[group].widest)
         image = self._stage.image
         self._stage.bring(image.callers(str(self._path(name, group, member, r))) for r in ranks)
         return super().parts(name, group, member)
 
-    def draft(self, name: str, key: LaunchKey, rank: int, value: Any) -> None:
-        super().draft(name, key, rank, value)
+    def draft(self, name: str, key: LaunchKey, rank: int, value: Any, epoch: int = 0) -> None:
+        super().draft(name, key, rank, value, epoch)
         (path, draft), image = self._drafts.popitem(), self._stage.image
         there = self._sent.setdefault(image.callers(str(path)), image.callers(str(draft)))
         try:

@@ -54,20 +54,24 @@ class OutputFolder:
         return _holds_a_part(self._folder / name / self._plan.groups[group].name)
 
     def parts(self, name: str, group: int, member: int) -> list[Any]:
-        latest, parts = (0, 0), list[Any]()
+        latest, parts = (0, 0, 0), list[Any]()
         for rank in range(self._plan.groups[group].widest):
             if not (path := self._path(name, group, member, rank)).exists():
                 continue
             with files.reading(path, files.OUTPUT, trust=True) as file:
-                launch = int(file.attrs["iteration"]), int(file.attrs["position"])
+                facts = file.attrs
+                launch = int(facts["iteration"]), int(facts["position"]), int(facts["epoch"])
                 if launch > latest:
                     latest, parts = launch, []
                 if launch == latest:
                     parts.append(read_value(file["value"], self._serialiser))
-        return parts if self._ended(group, member, *latest) else []
+        return parts if self._ended(group, member, *latest[:2]) else []
 
-    def draft(self, name: str, key: LaunchKey, rank: int, value: Any) -> None:
-        """Write a rank's part, under a name that no reader looks at."""
+    def draft(self, name: str, key: LaunchKey, rank: int, value: Any, epoch: int = 0) -> None:
+        """Write a rank's part, under a name that no reader looks at.
+
+        `epoch` counts the launch's resizes. Only parts that were written at one size fit together.
+        """
         path = self._path(name, key.group, key.member, rank)
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = files.draft_beside(self._folder / name)
@@ -75,6 +79,7 @@ class OutputFolder:
             write_value(file, "value", value, self._serialiser)
             module = module_of(self._plan, key)
             file.attrs.update(module=module, iteration=key.iteration, position=key.position)
+            file.attrs.update(epoch=epoch)
         if path in self._drafts:
             self._drafts[path].unlink(missing_ok=True)
         self._drafts[path] = draft
