@@ -167,8 +167,10 @@ class Conductor:
         elif isinstance(event, m.RunLost):
             self.upkeep.explain(event, booking)
         elif isinstance(event, m.Hopeless):
-            if not self._tell_of_coming_sites(mirror):
-                self._bookings.fail(booking, self.upkeep.shortage(event.reason))
+            self._bookings.fail(booking, self.upkeep.shortage(event.reason))
+        elif isinstance(event, m.AwaitsSites):
+            self._tell_of_coming_sites(mirror, event.sites)
+            return None
         elif isinstance(event, m.AskWelcome):
             from diel_ipy.cluster import staging
 
@@ -228,8 +230,9 @@ class Conductor:
             )
         return fits and (busy or not larger)
 
-    def _tell_of_coming_sites(self, mirror: Mirror) -> bool:
-        coming = [site for site in self.upkeep.further.values() if site.on_its_way]
+    def _tell_of_coming_sites(self, mirror: Mirror, only: tuple[str, ...] = ()) -> bool:
+        sites = self.upkeep.further.values()
+        coming = [site for site in sites if site.on_its_way and (site.name in only or not only)]
         for site in coming:
             mirror.note(f"waiting for site {site.name!r}. {site.detail}".rstrip())
         return bool(coming)

@@ -31,12 +31,11 @@ def misfit_ever(plan: Plan, sites: Iterable[SiteLife], home: int) -> str:
         if site.state == "running" and workers == site.workers:
             pilots |= site.pilots
         elif site.is_home or site.on_its_way:
-            pilots |= _hoped_for(plan, site.name, site.setup, workers)
+            pilots |= hoped_for(site.name, site.setup, workers)
     return scheduler.misfit(plan, pilots, time.time())
 
 
-def _hoped_for(plan: Plan, name: str, setup: Setup, workers: int) -> dict[Address, Pilot]:
+def hoped_for(name: str, setup: Setup, workers: int) -> dict[Address, Pilot]:
     """What cannot be known yet is taken to suit."""
-    wanted = " or ".join({group.needs.mpi for group in plan.groups if group.needs.mpi})
-    pilot = Pilot(mpi=setup.mpi if setup.mpi in MPIS else wanted)
+    pilot = Pilot(mpi=setup.mpi if setup.mpi in MPIS else "")
     return {(name, n): pilot._replace(host=str(n * setup.remote)) for n in range(workers)}

@@ -14,6 +14,7 @@ from diel_ipy.engine.staging.paths import StagingError
 from diel_ipy.errors import WorkflowError
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import Address, Place
+from diel_ipy.executive.pool import is_mpi
 from diel_ipy.records.mirror import Mirror
 
 _PATIENCE = 10.0
@@ -102,7 +103,7 @@ class HostCheck:
         for group in self._mirror.plan.groups:
             needs = [modules[name].needs for name in group.modules]
             if all(
-                one.site in (None, worker[0]) and (not pilot or one.mpi in (None, pilot.mpi))
+                one.site in (None, worker[0]) and (not pilot or is_mpi(one.mpi, pilot.mpi))
                 for one in needs
             ):
                 for name in group.modules:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from diel_ipy.cluster import losses
+from diel_ipy.cluster import fit, losses
 from diel_ipy.cluster.bookings import Booking, Bookings
 from diel_ipy.cluster.losses import Loss
 from diel_ipy.cluster.site_life import EngineSet, SiteLife
@@ -47,6 +47,7 @@ class Upkeep:
         self._idle_deaths = 0
         self._losses: dict[str, tuple[Loss, str]] = {}
         self._going: list[SiteLife] = []
+        self._told_coming: tuple[EngineSet | None, list[SiteLife]] = None, []
 
     @property
     def sites(self) -> list[SiteLife]:
@@ -55,6 +56,8 @@ class Upkeep:
     def shortage(self, lack: str) -> DielError:
         """Return the error of a run that no site can take, naming those that have gone."""
         gone = [f"Site {s.name!r} is gone. {s.detail}" for s in self.sites if s.state == "lost"]
+        if self.home.state == "leaving":
+            gone.append(f"Site {self.home.name!r} takes no more rings. {self.home.detail}")
         return (WorkerLostError if gone else ClusterError)("\n".join([lack, *gone]))
 
     def attach(self, site: SiteLife) -> None:
@@ -97,6 +100,7 @@ class Upkeep:
                 self._welcome(site)
         for booking in bookings if home.detail and home.on_its_way else ():
             booking.mirror.note(home.detail)
+        self._tell_executive()
 
     def hear(self, site: SiteLife, event: Any) -> None:
         if isinstance(event, m.SiteLeft):
@@ -112,9 +116,10 @@ class Upkeep:
                     booking.mirror.apply(event._replace(run=booking.mirror.number))
 
     def distrust(self, event: m.Unsafe, mirror: Mirror) -> None:
-        if (site := self.further.get(event.site)) is None:
+        if event.site == self.home.name:
             self.unsafe = True
             mirror.note(f"{event.reason}{self._remedy.when_unsafe}.")
+        if (site := self.further.get(event.site)) is None:
             return
         mirror.note(f"{event.reason}, so the engines of site {site.name!r} will be restarted.")
         if site.state == "running":
@@ -156,7 +161,7 @@ class Upkeep:
 
     def lose(self, site: SiteLife, loss: Loss, renew: bool) -> None:
         """End a further site. The executive says which runs that costs."""
-        renew = renew and not site.unwanted
+        site.renew = renew = renew and not site.unwanted
         if engines := site.engines:
             engines.fetch_traces()
             for booking in self._bookings.all():
@@ -264,9 +269,17 @@ class Upkeep:
         if not remedy.renews:
             raise WorkerLostError(loss.cause)
 
-    def _tell_executive(self, message: m.Message) -> None:
-        if self.home.engines:
-            self.home.engines.control.send([message])
+    def _tell_executive(self, *messages: m.Message) -> None:
+        """It first hears which sites are coming, or it would take a wait for one for a deadlock."""
+        if (engines := self.home.engines) is None:
+            return
+        coming = [site for site in self.further.values() if site.on_its_way and not site.unwanted]
+        if (engines, coming) != self._told_coming:
+            self._told_coming = engines, coming
+            hopes = (fit.hoped_for(site.name, site.setup, site.workers) for site in coming)
+            messages = m.SitesComing({w: p for one in hopes for w, p in one.items()}), *messages
+        if messages:
+            engines.control.send(list(messages))
 
     def _announce(self) -> None:
         with self._changed:

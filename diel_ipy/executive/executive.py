@@ -11,6 +11,7 @@ from diel_ipy.executive.deadlock import Waits, shortage
 from diel_ipy.executive.facts import Address, Deadlock, LaunchKey, Pilot, Position
 from diel_ipy.executive.meetings import COMMITTING, WITHDRAWN
 from diel_ipy.executive.pool import Pool
+from diel_ipy.executive.prospects import Prospects
 from diel_ipy.executive.resizing import ResourceManager
 from diel_ipy.executive.run_state import RunState
 from diel_ipy.executive.scheduler import Scheduler
@@ -31,6 +32,7 @@ class Executive:
         self._home, self._first_pilots = next(iter(pilots), ("",))[0], pilots
         self._pool = Pool({})
         self._scheduler = Scheduler(self._pool)
+        self._prospects = Prospects(self._scheduler, self._home)
         self._slots: set[int] = set()
         self._out: list[m.Instruction] = []
         self.runs: dict[int, RunState] = {}
@@ -68,8 +70,7 @@ class Executive:
             self._round += 1
             for run in self.runs.values():
                 self._survey(run)
-                if reason := self._scheduler.hopeless(run.number):
-                    self._out.append((None, m.Hopeless(run.number, reason)))
+                self._judge_hope(run.number)
             self._surveyed = True
         elif self._surveyed:  # a tick later, so that it has the answers
             self._surveyed = False
@@ -97,6 +98,13 @@ class Executive:
             for run in self.runs.values():
                 setbacks.lose(run, site, reason, self._pool.now)
 
+    def _judge_hope(self, run: int) -> None:
+        if reason := self._scheduler.hopeless(run):
+            if self._prospects.would_do(run):
+                self._out.append((None, m.AwaitsSites(run, self._prospects.helpers(run))))
+            else:
+                self._out.append((None, m.Hopeless(run, reason)))
+
     def _give_up_on(self, run: RunState, late: tuple[tuple[LaunchKey, int, Address], ...]) -> None:
         self._out.append((None, m.Stuck(run.number, late)))
         for _, _, worker in late:
@@ -123,6 +131,8 @@ class Executive:
             case m.SiteJoined():
                 self._pool.add(event.pilots)
                 self._out += [(None, m.Pilots(number, self._pool.pilots)) for number in self.runs]
+            case m.SitesComing():
+                self._prospects.announced = event.pilots
             case m.SiteLeaving():
                 self._pool.dismiss(event.site, "it was asked to")
             case m.SiteLost():
@@ -289,6 +299,10 @@ class Executive:
             waiting = self._scheduler.waiting(run.number)
             holders = [other for other in runs if other is not run and other.member_on]
             relief = any(other in moving or not awaited for other in holders)
+            if run not in moving and (sites := self._prospects.relievers(run.number, runs)):
+                relief = True
+                if run.member_on:
+                    self._out.append((None, m.AwaitsSites(run.number, sites)))
             waits = Waits(run, notebook=not awaited, newcomers=bool(waiting) and relief)
             starved = bool(waiting) and waits.stalled
             if waits.stuck() or (starved and holders):

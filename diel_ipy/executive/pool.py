@@ -91,6 +91,11 @@ class Pool:
     def sites_for(self, needs: Needs) -> list[str]:
         return [site.name for site in self._sites.values() if self._suits(site, needs)]
 
+    def sites_with(self, width: int, needs: Needs) -> list[str]:
+        """Return the sites on which such a ring could form now."""
+        rooms = {n: self._room(self._sites[n], needs, ()) for n in self.sites_for(needs)}
+        return [name for name, room in rooms.items() if sum(room.values()) >= width]
+
     def size_of(self, site: str) -> int:
         return self._sites[site].size
 
@@ -140,14 +145,14 @@ class Pool:
                 site.free += 1
                 self.free += not site.leaving
 
-    def when_idle(self) -> Pool:
-        """Return a pool like this one, with every pilot that still serves free."""
+    def when_idle(self, more: Mapping[Address, Pilot] | None = None) -> Pool:
+        """Return a pool like this one, with every pilot that still serves free, and `more`."""
         serving = {
             worker: pilot
             for worker, pilot in self.pilots.items()
             if worker not in self.absent and not self._sites[worker[0]].leaving
         }
-        return Pool(serving, self.now)
+        return Pool({**serving, **(more or {})}, self.now)
 
     def offer(self) -> str:
         """Say what each site has, for a group whose needs none of them meets."""
@@ -155,7 +160,7 @@ class Pool:
         for site in self._sites.values():
             own = {w: pilot for w, pilot in self.pilots.items() if w[0] == site.name}
             hosts = {pilot.host: pilot.memory for pilot in own.values()}
-            facts = [f"workers: {site.size}", f"hosts: {len(hosts)}", f"MPI: {site.mpi}"]
+            facts = [f"workers: {site.size}", f"hosts: {len(hosts)}", f"MPI: {site.mpi or '?'}"]
             facts.append(f"memory of a host: {max(hosts.values()) / 1e9:.3g} GB")
             facts += [f"time left: {site.ends_at - self.now:.0f} s"] * (site.ends_at < math.inf)
             facts += [f"worker {w[1]} does not answer" for w in own if w in self.absent]
@@ -167,7 +172,7 @@ class Pool:
         return (
             not site.leaving
             and needs.site in (None, site.name)
-            and (needs.mpi is None or _plain(needs.mpi) in _plain(site.mpi))
+            and is_mpi(needs.mpi, site.mpi)
             and site.ends_at - self.now >= needs.seconds
         )
 
@@ -195,6 +200,7 @@ class Pool:
         return worker
 
 
-def _plain(mpi: str) -> str:
-    """Let "openmpi" be found in "Open MPI 5.0"."""
-    return mpi.lower().replace(" ", "")
+def is_mpi(wanted: str | None, found: str) -> bool:
+    """Find "openmpi" in "Open MPI 5.0". Before a site is up, its version or all may be unknown."""
+    wanted, found = (mpi.lower().replace(" ", "") for mpi in (wanted or "", found))
+    return wanted in found or wanted.startswith(found)

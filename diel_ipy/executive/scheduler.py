@@ -147,11 +147,16 @@ class Scheduler:
 
     def hopeless(self, run: int) -> str:
         """Explain why a ready crew of `run` could not start even on idle sites, if there is one."""
-        if (queue := self._queues.get(run)) is None:
-            return ""
         if self._first and not _could_start(self.pool, self._first.shape):
             self._first = None
-        return _misfit(self.pool, queue, queue.heads())
+        return self.lack_in(self.pool, run)
+
+    def lack_in(self, pool: Pool, run: int) -> str:
+        return _misfit(pool, queue, queue.heads()) if (queue := self._queues.get(run)) else ""
+
+    def shapes(self, run: int) -> list[Shape]:
+        """Return those of the ready crews of `run`."""
+        return [crew.shape for crew in queue.heads()] if (queue := self._queues.get(run)) else []
 
     def _choose(self, relent: bool) -> Placement | None:
         if (first := self._first) and (rings := self._take(first)):
@@ -242,13 +247,10 @@ class Scheduler:
                     crews += queue.followers[group]
 
 
-def misfit(
-    plan: Plan, pilots: Mapping[Address, Pilot], now: float, groups: Iterable[int] | None = None
-) -> str:
-    """Explain why one of `groups`, by default any, could never start on `pilots`; or return ""."""
+def misfit(plan: Plan, pilots: Mapping[Address, Pilot], now: float) -> str:
+    """Explain why one of the groups could never start on `pilots`; or return ""."""
     queue = Queue(0, plan, ())
-    chosen = queue.crew_of if groups is None else groups
-    return _misfit(Pool(pilots, now), queue, [queue.crew_of[group] for group in chosen])
+    return _misfit(Pool(pilots, now), queue, queue.crew_of.values())
 
 
 def _misfit(pool: Pool, queue: Queue, crews: Iterable[Queued]) -> str:

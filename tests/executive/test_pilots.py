@@ -121,3 +121,20 @@ def test_losing_a_site_ends_only_the_runs_that_were_on_it():
     told = executive.handle(None, m.SiteLost("b", "it was killed"), 1.0)
     assert [event.run for _, event in only(m.RunLost, told) + only(m.RunOver, told)] == runs[1:] * 2
     assert list(executive.runs) == runs[:1]
+
+
+def test_a_run_hopes_only_for_coming_sites_that_meet_its_needs():
+    executive = Executive(site("local", 1))
+    submit(executive, one_module("", 2, needs={"mpi": "Open MPI 5"}))
+    for now, (coming, awaited) in enumerate(
+        [
+            (site("small", 1) | site("other", 2, mpi="mpich"), []),
+            (site("small", 1) | site("right", 2, mpi="openmpi"), [("right",)]),
+            (site("unknown", 1, 1), [("unknown",)]),
+            ({}, []),
+        ]
+    ):
+        executive.handle(None, m.SitesComing(coming), now)
+        told = executive.tick(now + 0.5)
+        assert [event.sites for _, event in only(m.AwaitsSites, told)] == awaited
+        assert bool(only(m.Hopeless, told)) != bool(awaited)

@@ -307,13 +307,14 @@ def only_here(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("only_here")
-def test_a_package_that_a_site_lacks_is_named_before_any_code_runs(spread, write):
+@pytest.mark.parametrize("more", [{}, {"mpi": "mpi"}])
+def test_a_package_that_a_site_lacks_is_named_before_any_code_runs(spread, write, more):
     write(
         {"helper.py": "try:\n    import optional\nexcept ImportError:\n    pass\nimport only_here"}
     )
     flow = dl.Workflow()
     flow.module("first", source="open('started', 'w').close()", needs={"site": "local"})
-    flow.module("later", source="import helper", needs={"site": "bee"})
+    flow.module("later", source="import helper", needs={"site": "bee", **more})
     flow.group("a", ["first"])
     flow.group("b", ["later"], after=["a"])
     with pytest.raises(dl.WorkflowError) as caught:

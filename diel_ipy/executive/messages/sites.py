@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from diel_ipy.executive.facts import Address
+from diel_ipy.executive.facts import Address, Pilot
 from diel_ipy.executive.messages.routes import Message, for_side_thread
 from diel_ipy.serialise.packed import Blob
 
@@ -86,7 +86,20 @@ class Part(NamedTuple):
     runs: tuple[int, ...] = ()
 
 
+class SitesComing(NamedTuple):
+    """The pilots to be hoped for, from all the sites that are queued, starting or to restart."""
+
+    pilots: dict[Address, Pilot]
+
+
 # From a rank 0 to the kernel.
+
+
+class AwaitsSites(NamedTuple):
+    """A run can go no further until one of these has joined."""
+
+    run: int
+    sites: tuple[str, ...]
 
 
 class Listening(NamedTuple):
