@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any, NamedTuple, TypedDict
 
 from diel_ipy.cluster.limits import default_tuple_memory, visible_gpus
+from diel_ipy.engine.traces import HOME
 from diel_ipy.errors import WorkflowError, counted, nearest
 from diel_ipy.executive.facts import StoredTuple
 from diel_ipy.executive.matching import stored_tuple
@@ -82,7 +83,8 @@ def prepare(
     plan = flow.plan(given.get("only", ()))
     fixed = for_one_run(flow, plan, given.get("settings"))
     fixed.modules.update(saved := checkpointing.for_this_run(fixed.modules, flow.modules, given))
-    if workers is not None:
+    # More workers here are no cure for a module that needs another site.
+    if workers is not None and all(group.needs.site in (None, HOME) for group in plan.groups):
         check_fit(plan, workers)
     options = Options(
         folder=_working_folder(),

@@ -38,6 +38,7 @@ def add_commands(commands: Commands) -> None:
     sites.add_argument("action", choices=["add", "remove"])
     sites.add_argument("name", metavar="NAME")
     sites.add_argument("--workers", metavar="N", help="how many workers it has")
+    sites.add_argument("--force", action="store_true", help="remove it now, and fail its runs")
     add = starting.add_argument
     add("--workers", metavar="N", help="fix the size; without this, it grows as runs need")
     add("--gpus", metavar="N", help="how many GPUs there are to hand out")
@@ -106,8 +107,10 @@ def site(call: Call) -> None:
     name = scope.text(given.name)
     if given.action == "remove":
         if setup_options(given) or given.workers or given.save_profile or given.background:
-            raise WorkflowError("%diel site remove takes a name, and no options.")
-        cluster.remove_site(name)
+            raise WorkflowError("%diel site remove takes a name, and no option but --force.")
+        cluster.remove_site(name, force=given.force)
+    elif given.force:
+        raise WorkflowError("--force is for %diel site remove.\nLeave it out.")
     elif given.workers is None:
         raise WorkflowError(f"a site needs a size.\nWrite: %diel site add {name} --workers 2")
     else:
