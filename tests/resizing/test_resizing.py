@@ -49,7 +49,7 @@ def test_the_answer_is_that_of_a_fixed_size_to_the_bit(cluster):
 
 def test_it_gives_workers_to_a_run_that_waits_and_takes_them_again(cluster, ranks):
     run = cluster.submit(one_module(heat, (1, 4), advice={"serial": 0.0}))
-    until(lambda: size_of(run) == 4)
+    until(lambda: size_of(run) == 4 and run.mirror.fields)  # so it has taken a step at that size
     assert ranks(lambda diel: diel.rank, 3) == [0, 1, 2]
     until(lambda: size_of(run) == 4)
     steps, sizes, _, whole = finish(run)[0]
