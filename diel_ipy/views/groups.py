@@ -120,7 +120,8 @@ def _standing(mirror: Mirror, number: int) -> _Standing:
         rounds = done // len(group.modules) // group.members
         details.append(f"{rounds:,} of {group.iterations:,} iterations")
     if not details and group.modules == (group.name,):
-        details.append(counted(group.width, "rank"))
+        ranks = counted(group.widest, "rank")
+        details.append(f"{group.width} to {ranks}" if group.widest > group.width else ranks)
     elif not details or len(group.modules) > 1:
         details.append(group.modules[live[0].position] if live else ", ".join(group.modules[:8]))
     reason = "" if mirror.over or done == total else mirror.snapshot.waiting.get(number, "")

@@ -15,7 +15,8 @@ def points_by_rank(boundary: Boundary, modules: Mapping[str, Module]) -> dict[Wh
     context = f"boundary {boundary.name!r} names"
     movers = [who for move in boundary.movement for who in move]
     for who in (*map(Who, boundary.modules), *boundary.points, *movers):
-        module = modules[checks.known(who.module, modules, context, "a module")]
+        kind = "a module. Declare its modules first"
+        module = modules[checks.known(who.module, modules, context, kind)]
         if who.rank is not None and module.elasticity:
             raise WorkflowError(
                 f"{context} {who}, but the ranks of {who.module!r} come and go as it resizes."
