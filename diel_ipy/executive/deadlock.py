@@ -251,6 +251,11 @@ def shortage(run: RunState, waiting: dict[int, str], holders: list[RunState]) ->
             " between two steps. Lower its MAX, or start a larger cluster."
         )
     needed = run.barriers.workers_needed() or len(run.member_on) + group.width
+    if needed <= size:
+        return (
+            f"{text} A ring forms within one site, from workers that meet its needs. Add a site"
+            f" that suits it, or make one larger.\n{run.scheduler.pool.offer()}"
+        )
     return (
         f"{text} It takes {counted(needed, 'worker')} to run these at once, and the cluster has"
         f" {size}. Start one with --workers {needed}."

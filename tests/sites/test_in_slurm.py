@@ -34,6 +34,8 @@ def test_a_job_serves_beside_the_home_site_and_is_given_back(slurm, shell, tmp_p
     run = shell.cell("%diel run")
     assert sorted(file.read_text() for file in tmp_path.glob("out-*")) == ["on ant", "on bee"]
     assert {ring.module: ring.site for ring in run.rings} == {"near": "local", "far": "hpc"}
+    shell.cell(f"{add} --walltime 10m")  # any cell can be run twice
+    assert slurm.jobs() == ["RUNNING"]
     shell.cell("%%diel module held --needs site=hpc\ndiel.tuples.take('never')")
     held = shell.cell("%diel run held --background")
     until(lambda: held.rings)

@@ -67,6 +67,13 @@ def test_ranks_that_wait_for_members_which_a_coming_site_can_take_are_not_deadlo
         sites.remove_site("slow")
 
 
+def test_a_deadlock_for_want_of_one_sites_workers_lists_the_sites(sites):
+    flow = one_module("diel.tuples.take('never')", needs={"site": "third"})
+    flow.group("g", ["m"], members=2)
+    with pytest.raises(dl.DeadlockError, match=r"(?s)Add a site that suits.*'third': workers: 1"):
+        sites.run(flow)
+
+
 def test_each_brief_member_runs_once_while_a_site_leaves_and_comes_back(sites):
     def main(diel):
         return diel.member
