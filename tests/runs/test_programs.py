@@ -183,3 +183,11 @@ def test_a_deleted_working_folder_is_explained(cluster, tmp_path):
     tmp_path.rmdir()
     with pytest.raises(dl.WorkflowError, match="working folder has been deleted"):
         cluster.run(one_module("pass"))
+
+
+def test_a_line_that_a_program_writes_in_pieces_is_not_broken_by_other_ranks(cluster):
+    flow = dl.Workflow()
+    script = "printf 'one '; sleep 0.2; echo line; printf unfinished"
+    flow.module("m", command=["sh", "-c", script], size=3)
+    output = cluster.run(flow).output
+    assert (output.count("| one line\n"), output.count("| unfinished")) == (3, 3)
