@@ -16,7 +16,12 @@ import psutil
 from diel_ipy.cluster import guard, mpis
 
 LOOPBACK = "127.0.0.1"
-ENGINE = ["-P", "-m", "ipyparallel.engine"]
+# The debugger and garbage collection take a third of an engine's start. `serve` gives both back.
+ENGINE = [
+    *("-P", "-c"),
+    "import gc, sys; gc.disable(); sys.modules['debugpy'] = None;"
+    " from ipyparallel.engine.app import main; main()",
+]
 ENGINE_OPTIONS = [
     *("--IPEngine.enable_nanny=False", "--IPEngine.max_heartbeat_misses=0"),
     *("--IPEngine.wait_for_url_file=60", "--IPEngine.timeout=60"),

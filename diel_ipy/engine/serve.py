@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -33,6 +34,7 @@ def serve(
         from diel_ipy.engine.site import Site
 
         _abandon_event_loop()
+        sys.modules.pop("debugpy", None)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # or a forked child could not be ended
         site = Site(name, folder, {**facts, "taken": taken})
         if site.size != ranks:
@@ -62,6 +64,7 @@ def work(site: Site) -> None:
     from diel_ipy.engine.worker_loop import WorkerLoop
 
     worker = WorkerLoop(site)
+    gc.enable()
     site.post.Barrier()
     worker.serve()
 
@@ -73,6 +76,8 @@ def lead(site: Site, invitation: Invitation) -> None:
 
     control = ControlSocket.dial(invitation)
     loop = (ExecutiveLoop if site.is_home else AgentLoop)(site, control)
+    gc.freeze()
+    gc.enable()
     site.post.Barrier()
     control.send(list(site.pilots))
     loop.serve()

@@ -50,7 +50,7 @@ class SideThread:
         """The last runs to have ended, for which nothing more is kept."""
         self._heard_at = 0.0
         worker.forgetters.append(self._forget)
-        self._dozing = self._quitting = False
+        self._quitting = False
         self._main = threading.get_ident()
         self._thread = threading.Thread(target=self._serve, name="diel-side", daemon=True)
         self._thread.start()
@@ -65,8 +65,7 @@ class SideThread:
                 for message in early:
                     if message[0] == launch.key:  # the others came too late for theirs
                         self._handle(message)
-                if self._dozing or self._stop_at:
-                    self._dozing = False
+                if self._stop_at:  # otherwise the first survey wakes it soon enough
                     self._bell.ring()
 
     def wire_for(self, order: m.Launch, plan: Plan) -> Wire | None:
@@ -160,9 +159,8 @@ class SideThread:
                 return 0.001
             return 0.01 if self._launch or self._crews else _TICK
         if self._launch is None:
-            self._dozing = self._last_key is None
-            self._last_key = None
-            return 1.0 if self._dozing else _TICK
+            lately, self._last_key = self._last_key, None
+            return _TICK if lately else 1.0
         return 0.005 if self._unserved else _TICK
 
     def _handle(self, message: m.Message) -> None:

@@ -53,7 +53,7 @@ class Surroundings:
         self._watch_log_handlers()
         self._numpy: Any = None
         self._style: dict[str, Any] | None = None
-        self._for_run: dict[str, str] = {}
+        self._changes: dict[str, str | None] = {}
         self._raw_environment: dict[Any, Any] = {}
         self.run: int | None = None
         if "numpy" in sys.modules:
@@ -71,13 +71,13 @@ class Surroundings:
         if key.run != self.run:
             self.leave()
             self.run = key.run
-            wanted = {**self._environment, **options.environment}
-            self._for_run = {name: value for name, value in wanted.items() if value is not None}
-            self._raw_environment = {}
+            if options.environment != self._changes:
+                self._changes, self._raw_environment = options.environment, {}
             self.imports.look_afresh(options.path)
         raw = os.environ._data  # type: ignore[attr-defined]  # far quicker to compare
         if raw != self._raw_environment:
-            _set_environment(self._for_run)
+            wanted = {**self._environment, **self._changes}
+            _set_environment({name: value for name, value in wanted.items() if value is not None})
             self._raw_environment = dict(raw)
         sys.path[:] = options.path
 

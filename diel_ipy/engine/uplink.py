@@ -101,6 +101,14 @@ class Uplink:
         self._replies.clear()
         return found[0]
 
+    def give_way(self) -> None:
+        """Leave the core to others for a moment, unless there is a command to see to."""
+        self.bell.clear()
+        self._poll()
+        self._poll()
+        if not self._commands:
+            self.bell.sleep(0.002)
+
     def _send_confirmed(self, message: Message) -> None:
         """The reply is sure to come: a site that loses its executive in a run is ended."""
         self.send(Confirm(ticket := self.new_ticket(), message))

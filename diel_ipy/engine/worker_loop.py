@@ -91,6 +91,7 @@ class WorkerLoop:
             self._batch_trace.note(None)
 
     def _forget(self, run: int) -> None:
+        self.uplink.give_way()
         del self.runs[run]
         for forget in self.forgetters:
             forget(run)
