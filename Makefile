@@ -2,12 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS ?= .venv-bench
 
-.PHONY: demo test test-packaging lab lint docs recording notebooks binder-pins bench bench-wide bench-docs
+.PHONY: compiled demo test test-packaging lab lint docs recording notebooks binder-pins bench bench-wide bench-docs
 
 demo: .venv/installed
 	$(BIN)/diel demo
 
-test: .venv/installed
+# Each engine would otherwise compile the package for itself, where Python may write no bytecode.
+compiled: .venv/installed
+	$(BIN)/python -m compileall -q diel_ipy
+
+test: compiled
 	$(BIN)/python -m pytest
 
 # Installs the wheel, the source distribution, a git URL and binder/ into new environments.
@@ -37,10 +41,10 @@ binder-pins: .venv/installed
 	$(BIN)/python binder/pin.py
 
 # ROW="tuples chain" chooses rows, and OPTIONS=--help lists them.
-bench: .venv/installed $(PEERS)/installed
+bench: compiled $(PEERS)/installed
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS) $(OPTIONS) $(ROW)
 
-bench-wide: .venv/installed
+bench-wide: compiled
 	$(BIN)/python -m benchmarks.wide $(OPTIONS) $(ROW)
 
 bench-docs: .venv/installed

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from diel_ipy.cluster.environment import Environment
 from diel_ipy.cluster.request import Request
 from diel_ipy.errors import DeadlockError, DielError
 from diel_ipy.executive import messages as m
@@ -40,11 +40,11 @@ class Booking:
     sites: set[str] = field(default_factory=set)
     """Where it has had rings."""
 
-    def submit(self, environment: Mapping[str, str]) -> None:
+    def submit(self, environment: Environment) -> None:
         """Send it from now on, to engines that were started in `environment`."""
-        submit, now = self.commands[0], dict(os.environ)
+        submit = self.commands[0]
         assert isinstance(submit, m.Submit)
-        changes = {name: now.get(name) for name, _ in environment.items() ^ now.items()}
+        changes = environment.changes()
         options = submit.job.options._replace(environment=changes)
         self.commands[0] = submit._replace(job=submit.job._replace(options=options))
         self.submitted, self.mirror.began = True, time.time()
@@ -110,7 +110,7 @@ class Bookings:
                 self._stop(booking)
 
     def commands(
-        self, admit: Callable[[Booking], bool], environment: Mapping[str, str]
+        self, admit: Callable[[Booking], bool], environment: Environment
     ) -> list[m.Message]:
         """Return what there is to send, for the runs that are submitted or are now admitted."""
         commands: list[m.Message] = []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import tempfile
 import time
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from diel_ipy.cluster import launcher
 from diel_ipy.cluster.addresses import address_for
 from diel_ipy.cluster.direct import DirectRanks
+from diel_ipy.cluster.environment import Environment
 from diel_ipy.cluster.setup import Setup
 from diel_ipy.engine.traces import trace
 from diel_ipy.errors import ClusterError
@@ -56,7 +56,7 @@ class Engines:
 
         self.setup, self.site, self.workers = setup, site, workers
         self._abandoned, self._on_state, self._state = abandoned, on_state, ("", "")
-        self.environment = dict(os.environ)
+        self.environment = Environment()
         self.address = address_for(setup)
         self.control, invitation = ControlSocket.listen(self.address)
         self.folder = Path(tempfile.mkdtemp(prefix="diel-"))

@@ -20,6 +20,7 @@ import psutil
 
 from diel_ipy.cluster import launcher
 from diel_ipy.cluster.conductor import Conductor
+from diel_ipy.cluster.environment import Environment
 from diel_ipy.cluster.losses import Remedy
 from diel_ipy.cluster.rank_guard import Guarded
 from diel_ipy.cluster.request import RunOptions, check_fit, prepare
@@ -135,7 +136,7 @@ class _Ranks:
 
     def __init__(self, site: Site) -> None:
         self.is_lost: Callable[[], bool] = lambda: False
-        self._site, self.workers, self.environment = site, site.size - 1, dict(os.environ)
+        self._site, self.workers, self.environment = site, site.size - 1, Environment()
         self.folder, self.pilots = site.folder, site.pilots
         self.control, invitation = ControlSocket.listen()
         self._executive = threading.Thread(target=self._serve, args=(invitation,), daemon=True)

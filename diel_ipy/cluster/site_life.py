@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from diel_ipy.cluster.engines import Abandoned, EndedEarly, Engines
+from diel_ipy.cluster.environment import Environment
 from diel_ipy.cluster.limits import Quota
 from diel_ipy.cluster.setup import Setup
 from diel_ipy.engine.serve import serve
@@ -25,7 +26,7 @@ class EngineSet(Protocol):
     """`Engines`, or the ranks of the user's own MPI job."""
 
     workers: int
-    environment: dict[str, str]
+    environment: Environment
     control: ControlSocket
     folder: Path
     pilots: list[Any]

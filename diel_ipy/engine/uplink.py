@@ -102,11 +102,11 @@ class Uplink:
         return found[0]
 
     def give_way(self) -> None:
-        """Leave the core to others for a moment, unless there is a command to see to."""
+        """Leave the core to others for a moment, or until the executive says something."""
         self.bell.clear()
         self._poll()
         self._poll()
-        if not self._commands:
+        if self._executive and not (self._commands or self._replies or self._inbox.arriving):
             self.bell.sleep(0.002)
 
     def _send_confirmed(self, message: Message) -> None:
