@@ -22,10 +22,19 @@ def start():
 
 
 def empty(count):
-    """This is what an empty `%px` calls."""
+    """The call alone, without the magic around it."""
     return after_a_pause(lambda: view.execute("", block=True), count), len(view)
 
 
+def px(count):
+    from IPython.core.interactiveshell import InteractiveShell
+
+    shell = InteractiveShell.instance()
+    view.activate()
+    shell.run_line_magic("pxconfig", "--block")
+    return after_a_pause(lambda: shell.run_line_magic("px", "pass"), count), len(view)
+
+
 if __name__ == "__main__":
-    serve({"start": start, "empty": empty})
+    serve({"start": start, "empty": empty, "px": px})
     os._exit(0)  # its engines end with the namespace, which is faster than asking them to

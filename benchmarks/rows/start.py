@@ -1,5 +1,8 @@
 """Starting a cluster, and starting a run on it, beside stock ipyparallel."""
 
+from IPython import get_ipython
+
+from benchmarks.cases.ways import notebook
 from benchmarks.harness.bench import one_module
 from benchmarks.harness.processes import Program
 from benchmarks.timing import after_a_pause
@@ -31,7 +34,16 @@ def empty_run(bench):
     def ours():
         return after_a_pause(lambda: cluster.run(flow), count), ranks
 
-    with _stock() as ask:
+    with _stock() as ask, notebook(cluster):
         ask("start")
-        work = "An empty run, after a pause"
-        bench.compare(work, ours, "an empty `%px`", lambda: ask("empty", count), must=2, aim=5)
+        shell = get_ipython()
+
+        def magic():
+            return after_a_pause(
+                lambda: shell.run_cell_magic("diel", "run --size 4", "pass"), count
+            ), ranks
+
+        work = "An empty `%%diel run`, after a pause"
+        bench.compare(work, magic, "an empty `%px`", lambda: ask("px", count), must=2, aim=5)
+        work, peer = "An empty `cluster.run`, after a pause", "ipyparallel's `execute`"
+        bench.compare(work, ours, peer, lambda: ask("empty", count), must=2, aim=5)

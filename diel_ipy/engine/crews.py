@@ -47,7 +47,7 @@ class Crews:
 
     def wire_for(self, order: m.Launch, plan: Plan) -> Wire:
         crew = self._crew(order.key.run, order.crew)
-        crew.plan, crew.launch = plan, order._replace(run=None, group=None)
+        crew.plan, crew.launch = plan, order._replace(run=None, group=0)
         crew.wire.first_tag = order.slot * MAX_CHANNELS
         return crew.wire
 

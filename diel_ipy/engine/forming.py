@@ -9,7 +9,7 @@ from diel_ipy.executive.facts import Address, Wait
 from diel_ipy.executive.meetings import STOPPED
 from diel_ipy.executive.messages import Attend
 from diel_ipy.transport.book import Book
-from diel_ipy.transport.ledger import Cancelled
+from diel_ipy.transport.cancelled import Cancelled
 
 
 def meet(seat: Seat, purpose: str, waiting_for: str) -> str:

@@ -15,7 +15,7 @@ from types import FrameType
 from typing import Any
 
 from diel_ipy.serialise.origins import OURS, is_installed
-from diel_ipy.transport.ledger import Cancelled
+from diel_ipy.transport.cancelled import Cancelled
 
 _SIGNAL = signal.SIGUSR1
 _COMPILERS = (f"{os.sep}numba{os.sep}core{os.sep}", f"{os.sep}llvmlite{os.sep}")

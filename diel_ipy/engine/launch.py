@@ -26,9 +26,10 @@ from diel_ipy.executive.facts import Block, Failure, Place, Unreceived
 from diel_ipy.executive.meetings import FORMING, WITHDRAWN
 from diel_ipy.executive.ring import expected_by
 from diel_ipy.serialise import Packed, Serialiser
+from diel_ipy.transport.cancelled import Cancelled
 from diel_ipy.transport.drain import close, drain
 from diel_ipy.transport.handles import point_at
-from diel_ipy.transport.ledger import Cancelled, Ledger
+from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.requests import Request
 from diel_ipy.transport.world import WORLD
 

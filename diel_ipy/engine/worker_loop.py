@@ -73,10 +73,11 @@ class WorkerLoop:
                 continue
             if order.run:
                 self.runs[order.key.run] = KnownRun(order.run[0], order.run[1], {})
-            if order.group:
-                self.runs[order.key.run].groups[order.key.group] = order.group
+            groups = self.runs[order.key.run].groups
+            packed = groups[order.group] if isinstance(order.group, int) else order.group
+            groups[order.key.group] = groups[packed.number] = packed
             self._launch(order)
-            del order
+            del order, groups, packed
         self.side.quit()
 
     def _launch(self, order: m.Launch) -> None:

@@ -138,14 +138,14 @@ class RunState:
         ahead: int = 0,
     ) -> None:
         ring, crew = member.ring, member.crew
-        group = ring.key.group
+        packed = self.job.groups[ring.key.group]
         placed = (ring.workers, crew.number, crew.slot, crew.bindings, member.gpus)
         paused, dials = self.steering.paused, self.steering.dials
         for worker in workers:
             run = None if worker in self.told else (self.plan, self.job.options)
             told = self.told.setdefault(worker, set())
-            code = None if group in told else self.job.groups[group]
-            told.add(group)
+            code = packed.number if packed.number in told else packed
+            told.add(packed.number)
             order = m.Launch(ring.key, *placed, paused, run, code, dials, change, ahead)
             self.out.append((worker, order))
 

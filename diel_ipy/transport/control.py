@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 import pickle
 import secrets
+from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import zmq
 
 PATIENCE = 30.0
 """Seconds of silence after which another host counts as gone."""
+_MORE, _EVENTS, _POLLIN = int(zmq.SNDMORE), int(zmq.EVENTS), int(zmq.POLLIN)
 _PIECE = 8 * 2**20
 """Each piece is encrypted into a copy, so large buffers go in pieces of this size."""
 
@@ -74,20 +76,24 @@ class ControlSocket:
         data = pickle.dumps(messages, 5, buffer_callback=buffers.append)
         views = [buffer.raw() for buffer in buffers]
         pieces = [view[at : at + _PIECE] for view in views for at in range(0, len(view), _PIECE)]
-        sizes = pickle.dumps([len(view) for view in views])
-        self.socket.send_multipart([*self.route, self._token, sizes, data, *pieces], copy=False)
+        head = self._token + array("q", map(len, views)).tobytes()
+        *first, last = *self.route, head, data, *pieces
+        for frame in first:  # send_multipart takes several times as long
+            self.socket.send(frame, _MORE, copy=False)
+        self.socket.send(last, copy=False)
 
     def receive(self) -> Iterator[Any]:
         """Yield the messages of the next list, if one has arrived."""
-        if not int(self.socket.getsockopt(zmq.EVENTS)) & zmq.POLLIN:
+        if not int(self.socket.get(_EVENTS)) & _POLLIN:
             return
         route = [self.socket.recv()] if self._routed else []
-        if not hmac.compare_digest(self.socket.recv(), self._token):
+        head, length = self.socket.recv(), len(self._token)
+        if not hmac.compare_digest(head[:length], self._token):
             while self.socket.rcvmore:
                 self.socket.recv()
             return
         self.route = route
-        buffers = [bytearray(size) for size in pickle.loads(self.socket.recv())]
+        buffers = [bytearray(size) for size in array("q", head[length:])]
         data = self.socket.recv()
         for buffer in buffers:
             for at in range(0, len(buffer), _PIECE):

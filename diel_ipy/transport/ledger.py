@@ -14,15 +14,12 @@ from mpi4py import MPI
 from diel_ipy.executive.facts import Activity, Counts, Need, Tally, Wait
 from diel_ipy.serialise import Serialiser
 from diel_ipy.transport.book import Book
+from diel_ipy.transport.cancelled import Cancelled
 from diel_ipy.transport.polling import BURST, SPIN, nap, spin
 
 T = TypeVar("T")
 
 _PUBLISH_AFTER, _PUBLISH_EVERY = 0.02, 0.1
-
-
-class Cancelled(BaseException):
-    """The launch has been stopped. Like KeyboardInterrupt, `except Exception` lets it pass."""
 
 
 class Operation(Protocol):

@@ -38,7 +38,9 @@ class Needs(NamedTuple):
     @classmethod
     def of_all(cls, several: Iterable[Needs], who: str) -> Needs:
         """Return what it takes to meet several needs on the same workers."""
-        sites, mpis, memory, crowds, seconds = zip(*several, strict=True)
+        if len(different := set(several)) == 1:
+            return different.pop()
+        sites, mpis, memory, crowds, seconds = zip(*different, strict=True)
         for kind, names in (("sites", set(sites) - {None}), ("MPIs", set(mpis) - {None})):
             if len(names) > 1:
                 raise WorkflowError(

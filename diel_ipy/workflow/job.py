@@ -32,6 +32,8 @@ class PackedModule(NamedTuple):
 
 
 class PackedGroup(NamedTuple):
+    number: int
+    """Groups of the same modules share one, which has the number of the first."""
     modules: dict[str, PackedModule]
     sweep: dict[str, tuple[Packed, ...]]
     swept: dict[str, tuple[str, ...]]
@@ -118,10 +120,14 @@ def make_job(flow: Workflow, plan: Plan, options: Options, serialiser: Serialise
             copies[name] = max(copies[name], size * group.members)
     for name, many in copies.items():
         packed[name] = _pack_module(flow, flow.modules[name], many > 1, serialiser)
-    groups = []
+    groups: list[PackedGroup] = []
+    plain: dict[tuple[str, ...], PackedGroup] = {}
     for group in plan.groups:
-        modules = [flow.modules[name] for name in group.modules]
         sweep = flow.groups[group.name].sweep if group.name in flow.groups else {}
+        if not sweep and group.modules in plain:
+            groups.append(plain[group.modules])
+            continue
+        modules = [flow.modules[name] for name in group.modules]
         takers = {key: _takers(modules, key, f"group {group.name!r}") for key in sweep}
         swept = {m.name: tuple(key for key in sweep if m.name in takers[key]) for m in modules}
         for module in modules:
@@ -130,7 +136,10 @@ def make_job(flow: Workflow, plan: Plan, options: Options, serialiser: Serialise
             key: tuple(pack_or_explain(v, {key: v}, "the sweep", serialiser) for v in sweep[key])
             for key in sweep
         }
-        groups.append(PackedGroup({name: packed[name] for name in group.modules}, values, swept))
+        own = {name: packed[name] for name in group.modules}
+        groups.append(PackedGroup(len(groups), own, values, swept))
+        if not sweep:
+            plain[group.modules] = groups[-1]
     return Job(plan, tuple(groups), options)
 
 

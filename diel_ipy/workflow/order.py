@@ -10,6 +10,8 @@ Order = Sequence[Iterable[int]]
 
 def in_order(after: Order) -> list[int]:
     """Return the nodes, each later than its predecessors. Raises `graphlib.CycleError`."""
+    if all(before < node for node, befores in enumerate(after) for before in befores):
+        return list(range(len(after)))
     return list(TopologicalSorter(dict(enumerate(after))).static_order())
 
 

@@ -70,7 +70,7 @@ class TestOneCluster:
         token = json.loads(engines._ranks._roll.invitation)[2]
         key = json.loads(engines._launchers.connection("engine"))["curve_serverkey"]
         lines = [p.info["cmdline"] or [] for p in psutil.process_iter(["cmdline"])]
-        assert any("ipyparallel.engine" in line for line in lines)
+        assert any("ipyparallel.engine" in word for line in lines for word in line)
         assert not [line for line in lines for word in line if token in word or key in word]
 
     def test_a_crash_on_the_other_host_is_explained_and_the_next_run_works(self, remote):

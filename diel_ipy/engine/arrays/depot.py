@@ -68,6 +68,7 @@ class Depot:
             if item.left <= 0:  # before the answer, on which the sender is told to look again
                 self._drop(pull.item)
             if selection:
+                self._uplink.outbox.advance()  # to let go of the pieces that have arrived
                 self._answer(pull, _packed(selection, item.values))
 
     def _answer(self, pull: ArrayPull, packed: Packed) -> None:

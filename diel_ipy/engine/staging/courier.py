@@ -15,7 +15,7 @@ from diel_ipy.engine.staging.paths import BATCH, PIECE
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import Wait
 from diel_ipy.serialise.packed import Blob
-from diel_ipy.transport.ledger import Cancelled
+from diel_ipy.transport.cancelled import Cancelled
 
 if TYPE_CHECKING:
     from diel_ipy.engine.seat import Seat

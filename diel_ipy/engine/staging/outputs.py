@@ -12,7 +12,7 @@ from diel_ipy.engine.staging.stage import Stage
 from diel_ipy.executive.facts import LaunchKey
 from diel_ipy.executive.messages import AskWritten, FileChange, FileFacts
 from diel_ipy.records.hdf5.outputs import OutputFolder
-from diel_ipy.transport.ledger import Cancelled
+from diel_ipy.transport.cancelled import Cancelled
 
 _SETTLING = 60.0
 

@@ -10,7 +10,7 @@ from diel_ipy.engine.seat import Seat
 from diel_ipy.engine.staging.paths import PIECE
 from diel_ipy.executive.messages import FileChange, FileFacts
 from diel_ipy.serialise.packed import Blob
-from diel_ipy.transport.ledger import Cancelled
+from diel_ipy.transport.cancelled import Cancelled
 
 if TYPE_CHECKING:
     from diel_ipy.engine.staging.stage import Stage

@@ -19,7 +19,7 @@ from diel_ipy.engine.staging.image import Found, Image
 from diel_ipy.engine.staging.send_log import LogFollower
 from diel_ipy.engine.staging.visit import Visit
 from diel_ipy.executive import messages as m
-from diel_ipy.transport.ledger import Cancelled
+from diel_ipy.transport.cancelled import Cancelled
 
 if TYPE_CHECKING:
     from diel_ipy.engine.diel import Diel

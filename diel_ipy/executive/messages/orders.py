@@ -27,8 +27,9 @@ class Launch(NamedTuple):
     gpus: tuple[str, ...]
     paused: bool
     run: tuple[Plan, Options] | None
-    """Sent to each worker once, like `group`."""
-    group: PackedGroup | None
+    """Sent to each worker once."""
+    group: PackedGroup | int
+    """So is this; after that, its number."""
     dials: Dials | None = None
     change: Change | None = None
     """If the ring is running already, the resize in which this worker joins it."""
