@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NoReturn
 
 from diel_ipy.errors import WorkflowError, nearest
@@ -22,7 +23,12 @@ class Parser(argparse.ArgumentParser):
         return [word for word in self._option_string_actions if word.startswith("--")]
 
     def format_usage(self) -> str:
-        return super().format_usage().replace("%", "%%")  # argparse formats it once more
+        return self._usage
+
+    @cached_property
+    def _usage(self) -> str:
+        """argparse asks for it at every parse, and formats it once more."""
+        return super().format_usage().replace("%", "%%")
 
     def error(self, message: str) -> NoReturn:
         raise WorkflowError(f"{self.prog}: {message}.\nSee: {self.prog} --help")

@@ -88,7 +88,9 @@ def prepare(
         check_fit(plan, workers)
     options = Options(
         folder=_working_folder(),
-        path=tuple(map(os.path.abspath, sys.path)),
+        path=tuple(
+            [p if p.startswith(os.sep) else os.path.abspath(p) for p in map(os.fspath, sys.path)]
+        ),
         environment={},
         seed=secrets.randbits(63) if seed is None else checks.count(seed, "the seed", 0, 2**63 - 1),
         keep_going=bool(given.get("keep_going")),

@@ -58,6 +58,8 @@ class ExecutiveLoop(Hub):
             if isinstance(message, m.RunOver):
                 self._announced.discard(message.run)
                 self._flush()
+                if not self._executive.runs:  # the caller needs a core before the workers tidy up
+                    time.sleep(0.0005)
             elif isinstance(message, m.Started) and message.key.run not in self._announced:
                 # Whatever happens next, the kernel must know that this run is no longer queued.
                 self._announced.add(message.key.run)

@@ -16,12 +16,20 @@ def meet(seat: Seat, purpose: str, waiting_for: str) -> str:
     """Return the executive's word, which is sure to come, or raise `Cancelled`."""
     uplink, ticket = seat.uplink, seat.uplink.new_ticket()
     uplink.send(Attend(seat.key, ticket, purpose))
+    give_way_if_crowded(seat)
     wait = Wait(waiting_for, certain=False)
     reply = seat.ledger.until(lambda: uplink.reply(ticket), lambda: wait, cancellable=False)
     assert reply is not None
     if reply.found == [STOPPED]:
         raise Cancelled
     return str(reply.found[0])
+
+
+def give_way_if_crowded(seat: Seat) -> None:
+    """Ranks that poll for the executive's word would keep it, or each other, from a core."""
+    site = seat.worker.site
+    if seat.size > site.pilots[site.rank].cores and not seat.ledger.pending:
+        seat.uplink.give_way()
 
 
 def communicator_of(seat: Seat, ring: tuple[Address, ...]) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Iterable
 from functools import partial
 from os import sched_yield
 from typing import Any
@@ -17,12 +18,13 @@ from diel_ipy.executive.facts import Address
 from diel_ipy.executive.handshake import Step
 from diel_ipy.transport.control import ControlSocket
 from diel_ipy.transport.link import Link, address_toward
-from diel_ipy.transport.polling import BURST, spin
+from diel_ipy.transport.polling import BURST, GLANCES, spin
 from diel_ipy.transport.post import MAIN, SIDE, Inbox, Outbox
 
 _BATCH = 0.005
 """Seconds for which events are collected while rank 0 is busy."""
 _LONE = (m.Promise, m.Captured, m.Report, m.Output)
+_CHATTY = (m.Put, m.Fetch)
 _BRIEF = 1.1 * RECENT
 """Polling takes a core from the ranks, so it is brief after a message that no other follows."""
 _LOOK_AROUND = 0.5
@@ -65,10 +67,17 @@ class Hub:
         inbox, links = self._inbox, self._links
         awake = chores = tick = flushed = looked = 0.0
         arriving = 0
+        glances: Iterable[int] = ()
         while True:
             now = clock()
             idle = now > awake
-            if received := spin(inbox.poll, 0) if idle else inbox.poll():
+            for _ in glances:  # a put is often followed by a take, and a take by a put
+                if received := inbox.poll():
+                    break
+            else:
+                received = spin(inbox.poll, 0) if idle else inbox.poll()
+            glances = GLANCES if received and type(received[1]) in _CHATTY else ()
+            if received:
                 source, message = received
                 if type(message) is m.Forward:
                     self._to_worker(message.target, message.message)

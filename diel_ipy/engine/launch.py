@@ -16,7 +16,8 @@ from diel_ipy.engine import stacks
 from diel_ipy.engine.counters import Counters
 from diel_ipy.engine.diel import Diel
 from diel_ipy.engine.entry import Entry
-from diel_ipy.engine.forming import book_of, communicator_of, meet
+from diel_ipy.engine.forming import book_of, communicator_of, give_way_if_crowded, meet
+from diel_ipy.engine.inert import are_inert
 from diel_ipy.engine.resizer import Retired
 from diel_ipy.engine.seat import Seat
 from diel_ipy.engine.surroundings import end_children
@@ -105,8 +106,9 @@ class Launch:
         # An elastic ring may have been given further ranks that this one has not heard of.
         if seat.size > 1 or diel._resizer:
             outcome = result, *told, tally, activity, blocks, ledger.unsafe
-            worker.uplink.send(m.Finished(self.key, stamps, *outcome, None))
+            worker.uplink.send(m.Finished(self.key, stamps, *outcome, None, tidy=self._is_tidy()))
             del result, outcome, blocks
+            give_way_if_crowded(seat)
             order = worker.uplink.command(m.Close, heavy=self._is_sending)
             closed = self._close(order)
             if order.answer:
@@ -179,6 +181,12 @@ class Launch:
 
     def _last_blocks(self, diel: Diel) -> dict[str, Block]:
         return {name: field.block(None) for name, field in diel._fields.items() if field.has_block}
+
+    def _is_tidy(self) -> bool:
+        ledger, scopes = self.ledger, (vars(self._main), *(f.f_locals for f in self._frames))
+        if self._seat.closers or ledger.pending or ledger.uncounted or len(ledger.at_close) != 1:
+            return False
+        return are_inert(v for scope in scopes for k, v in scope.items() if k != "__builtins__")
 
     def _is_sending(self) -> bool:
         self.ledger.settle()

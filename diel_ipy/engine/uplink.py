@@ -53,7 +53,7 @@ class Uplink:
         if len(requests) == 1:
             test = requests[0].Test
             for _ in GLANCES:
-                if test():
+                if test() or test() or test():
                     return None
         wait_for(lambda: NativeRequest.Testall(requests), heavy=lambda: len(requests) > 1)
         self._ring()

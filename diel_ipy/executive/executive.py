@@ -51,6 +51,9 @@ class Executive:
             self._from_latecomer(worker, event, now)
         elif (run := self.runs.get(m.run_of(event))) is not None:
             self._from_worker(run, worker, event, now)
+            if run.last_words:
+                self._out += run.last_words
+                run.last_words.clear()
         return self._take_instructions()
 
     def tick(self, now: float) -> list[m.Instruction]:
@@ -82,8 +85,9 @@ class Executive:
     def _take_instructions(self) -> list[m.Instruction]:
         if not self._out:
             return []
-        known = self._pool.pilots  # a site may have gone
-        instructions = [each for each in self._out if each[0] is None or each[0] in known]
+        instructions, known = self._out.copy(), self._pool.pilots
+        if self._pool.has_shrunk:
+            instructions = [each for each in instructions if each[0] is None or each[0] in known]
         self._out.clear()
         return instructions
 

@@ -41,6 +41,7 @@ class Pool:
     def __init__(self, pilots: Mapping[Address, Pilot], now: float = 0.0) -> None:
         self.now, self.free = now, 0
         self.pilots: dict[Address, Pilot] = {}
+        self.has_shrunk = False
         self.absent: set[Address] = set()
         """Those that did not come to their ring, and are given no other until they answer."""
         self._sites: dict[str, _Site] = {}
@@ -63,6 +64,7 @@ class Pool:
 
     def remove(self, name: str) -> None:
         if site := self._sites.pop(name, None):
+            self.has_shrunk = True
             self.free -= 0 if site.leaving else site.free
             for worker in [worker for worker in self.pilots if worker[0] == name]:
                 del self._host_of[worker]

@@ -106,10 +106,21 @@ class Ring:
                 return "the ranks did not all start the same nonblocking collectives"
         return next((message.unsafe for message in self.finished.values() if message.unsafe), "")
 
-    def closings(self) -> dict[Address, Close]:
+    def closings(self, answer: bool) -> dict[Address, Close]:
         unsafe = bool(self.unsafe())
         expected = expected_by({w: f.tally for w, f in self.finished.items() if f.tally})
-        return {w: Close(expected.get(w, {}), self.failed, unsafe) for w in self.workers}
+        return {w: Close(expected.get(w, {}), self.failed, unsafe, answer) for w in self.workers}
+
+    def is_tidy(self) -> bool:
+        """Whether it can be Out before it has closed, as no user's message or file is left."""
+        ranks = self.finished.values()
+        if self.failed or not all(rank.tidy and not rank.unsafe for rank in ranks):
+            return False
+        balance = 0
+        for tally in filter(None, (rank.tally for rank in ranks)):
+            for sign, counts in ((1, tally.sent), (-1, tally.received)):
+                balance += sign * sum(n for key, n in counts.items() if key[0] in tally.started)
+        return not balance and not self.unsafe()
 
     def close(self, worker: Address, message: Closed) -> bool:
         """Note that a rank has drained, and return whether all have."""

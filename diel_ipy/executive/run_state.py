@@ -64,6 +64,8 @@ class RunState:
         """The members whose present ring can resize."""
         self.unlaunched: dict[Member, str] = {}
         """Those of them that the resource manager has yet to size, each with why it starts."""
+        self.last_words: list[m.Instruction] = []
+        """What is to be said after all else that an event leads to."""
         self.pinned: dict[str, int] = {}
         self.retries: dict[tuple[int, int], tuple[LaunchKey, int]] = {}
         """Where each member that went back to the queue is to go on, and its attempts so far."""
@@ -174,7 +176,11 @@ class RunState:
         if message.closed:
             self.closed(worker, message.closed, now)
         elif everyone:
-            self.out += ring.closings().items()
+            tidy = ring.is_tidy()
+            closings = ring.closings(answer=not tidy)
+            for each in ring.workers if tidy else ():
+                self.closed(each, m.Closed(ring.key), now)
+            self.last_words += closings.items()
 
     def closed(self, worker: Address, message: m.Closed, now: float) -> None:
         member = self.member_on[worker]
@@ -196,9 +202,10 @@ class RunState:
             self._release(member, failed=key is not None or member.ring.failed)
 
     def put(self, worker: Address | None, message: m.Put, now: float) -> None:
-        owner = self.member_on[worker].module if worker in self.member_on else NOTEBOOK
+        member = self.member_on.get(worker) if worker else None
+        owner = member.module if member else NOTEBOOK
         space = self.mailbox if message.mail else self.space
-        stored = StoredTuple(message.keys, message.types, message.fields)
+        stored = StoredTuple._make(message[1:4])
         self.out += space.put(stored, owner, worker)
         if self.space.size + self.mailbox.size > self.job.options.tuple_memory and not self.ending:
             fuller = max(self.space, self.mailbox, key=lambda space: space.size)

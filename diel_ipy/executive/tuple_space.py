@@ -9,8 +9,10 @@ from __future__ import annotations
 import difflib
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import count, islice
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 from diel_ipy.executive.facts import Address, Opaque, Pattern, Rank, StoredTuple
 from diel_ipy.executive.messages import Fetch, Reply
@@ -24,7 +26,8 @@ Key = tuple[Any, ...]
 Answer = tuple[Address, Reply]
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     stored: StoredTuple
     owner: str
     size: int
@@ -35,6 +38,7 @@ class _Index:
     def __init__(self, shape: tuple[str, ...]) -> None:
         self._valued = [n for n, part in enumerate(shape) if part == "="]
         self._typed = [(n, part) for n, part in enumerate(shape) if part not in ("", "=")]
+        self._values = itemgetter(*self._valued) if len(self._valued) > 1 else None
         self.tuples: dict[Key, OrderedDict[int, None]] = {}
         self.waiters: dict[Key, OrderedDict[int, tuple[Address, Fetch]]] = {}
 
@@ -43,7 +47,9 @@ class _Index:
         for position, name in self._typed:
             if name not in stored.types[position]:
                 return None
-        return tuple(map(stored.keys.__getitem__, self._valued))
+        if self._values:
+            return self._values(stored.keys)  # type: ignore[no-any-return]
+        return (stored.keys[self._valued[0]],) if self._valued else ()
 
 
 def _add(table: dict[Key, OrderedDict[int, Any]], key: Key, number: int, value: Any) -> None:
@@ -82,10 +88,11 @@ class TupleSpace:
         number, putter = self.puts, self._rank_on(source) if source else None
         self.puts += 1
         self.recent.append(("put", putter, stored.keys))
-        indices = self._indices[len(stored.keys)].values()
-        matches = [(index, key) for index in indices if (key := index.key(stored)) is not None]
-        answers = []
-        while queues := [index.waiters[key] for index, key in matches if key in index.waiters]:
+        matches, answers = [], []
+        for index in self._indices[len(stored.keys)].values():
+            if (key := index.key(stored)) is not None:
+                matches.append((index, key))
+        while self.pending and (queues := [i.waiters[k] for i, k in matches if k in i.waiters]):
             _, (worker, fetch) = min(next(iter(queue.items())) for queue in queues)
             self.withdraw(worker, fetch.ticket)
             answers.append((worker, Reply(fetch.ticket, [stored.fields])))
@@ -163,7 +170,8 @@ class TupleSpace:
                 for idle in [s for s, other in indices.items() if not other.waiters][:1]:
                     del indices[idle]
             index = indices[shape] = _Index(shape)
-            for number, (stored, *_) in self.entries.items():
+            for number, entry in self.entries.items():
+                stored = entry.stored
                 if len(stored.keys) == len(shape) and (key := index.key(stored)) is not None:
                     _add(index.tuples, key, number, None)
         return index

@@ -77,7 +77,8 @@ class ControlSocket:
         views = [buffer.raw() for buffer in buffers]
         pieces = [view[at : at + _PIECE] for view in views for at in range(0, len(view), _PIECE)]
         head = self._token + array("q", map(len, views)).tobytes()
-        *first, last = *self.route, head, data, *pieces
+        frames: list[Any] = [*self.route, head, data, *pieces]
+        *first, last = frames
         for frame in first:  # send_multipart takes several times as long
             self.socket.send(frame, _MORE, copy=False)
         self.socket.send(last, copy=False)

@@ -26,6 +26,7 @@ MAIN, SIDE = 0, 2
 
 _CODES = {kind: code for code, kind in enumerate(KINDS)}
 _PARTS = -1
+_new = tuple.__new__
 _SLOWEST = 500e6
 """Bytes a second."""
 
@@ -43,14 +44,14 @@ def post(
     The lengths of a large message's parts are added to `sizes`.
     """
     buffers: list[pickle.PickleBuffer] = []
-    data = pickle.dumps((_CODES[type(message)], *message), 5, buffer_callback=buffers.append)
+    data = pickle.dumps((_CODES[type(message)], message[:]), 5, buffer_callback=buffers.append)
     send = comm.Issend if sync else comm.Isend
     if not buffers and len(data) <= EAGER:
         return [send(data, rank, lane)]
     parts = [data, *(buffer.raw() for buffer in buffers)]
     if sizes is not None:
         sizes += map(len, parts)
-    announcement = send(pickle.dumps((_PARTS, *map(len, parts))), rank, lane)
+    announcement = send(pickle.dumps((_PARTS, [*map(len, parts)])), rank, lane)
     return [announcement, *(start_bytes(comm.Isend, part, rank, lane + 1) for part in parts)]
 
 
@@ -137,9 +138,9 @@ class Inbox:
         if found := self._comm.Improbe(MPI.ANY_SOURCE, self._lane, status):
             data, source = bytearray(status.Get_count()), status.source
             found.Recv(data)
-            code, *fields = pickle.loads(data)
+            code, fields = pickle.loads(data)
             if code != _PARTS and not self.arriving:
-                return source, tuple.__new__(KINDS[code], fields)
+                return source, _new(KINDS[code], fields)
             parts, requests = [data], []
             if code == _PARTS:
                 parts = [empty_buffer(size) for size in fields]
@@ -152,6 +153,6 @@ class Inbox:
                 data, *buffers = queue.popleft()[1]
                 if not queue:
                     del self.arriving[source]
-                code, *fields = pickle.loads(data, buffers=buffers)
+                code, fields = pickle.loads(data, buffers=buffers)
                 return source, KINDS[code](*fields)
         return None

@@ -228,3 +228,22 @@ def test_each_launch_imports_the_users_files_and_opens_its_logs_afresh(
 def test_a_forked_child_does_not_go_on_as_the_worker(ranks):
     code = "import os, sys\nif os.fork() == 0: sys.exit(0)\nos.wait()\ndef main(diel): return 42"
     assert ranks(code) == [42]
+
+
+@pytest.mark.parametrize(
+    "holder", ["log", "[log]", "{'a': (log,)}", "log.write", "lambda f=log: f"]
+)
+def test_a_file_that_a_rank_leaves_open_is_written_before_the_run_ends(ranks, tmp_path, holder):
+    code = f"""
+        import time
+        class Slow:
+            def write(self): pass
+            def __del__(self, sleep=time.sleep, open=open, path="{tmp_path}/" + str(diel.rank)):
+                sleep(0.1)
+                open(path, "w").close()
+        log = Slow()
+        kept = {holder}
+        del log, Slow
+    """
+    ranks(code, 2)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1"]

@@ -50,7 +50,7 @@ class Close(NamedTuple):
     unsafe: bool
     """Whether something may still be in flight, so that nothing can be freed."""
     answer: bool = True
-    """Whether to say `Closed`. A rank that has retired need not."""
+    """Whether to say `Closed`. A rank that has retired need not, nor one whose ring is Out."""
 
 
 class Forget(NamedTuple):

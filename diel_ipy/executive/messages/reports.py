@@ -169,6 +169,8 @@ class Finished(NamedTuple):
     """A ring of one closes at once."""
     silent: bool = False
     """Whether it was a ring of one, which has nothing to report but its result."""
+    tidy: bool = False
+    """Whether nothing that others could notice is left to do when its ring closes."""
 
 
 class Batched(NamedTuple):
