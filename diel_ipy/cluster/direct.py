@@ -6,8 +6,6 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-import psutil
-
 from diel_ipy.cluster import mpis
 from diel_ipy.cluster.launcher import Launchers
 from diel_ipy.engine.traces import DUMP_SIGNAL, first_exit
@@ -33,7 +31,7 @@ class DirectRanks:
         pass
 
     def dead(self, pids: Sequence[int]) -> list[int]:
-        return [rank for rank, pid in enumerate(pids) if not psutil.pid_exists(pid)]
+        return [rank for rank, pid in enumerate(pids) if not _exists(pid)]
 
     def first_exit(self) -> tuple[int, int] | None:
         return first_exit(self._folder)
@@ -50,3 +48,12 @@ class DirectRanks:
 
     def close(self) -> None:
         pass
+
+
+def _exists(pid: int) -> bool:
+    """This is asked before every run, and psutil also reads a file."""
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

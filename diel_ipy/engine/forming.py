@@ -2,20 +2,48 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
+from mpi4py import MPI
+
 from diel_ipy.engine.seat import Seat
-from diel_ipy.executive.facts import Address, Wait
-from diel_ipy.executive.meetings import STOPPED
+from diel_ipy.executive.facts import Address, LaunchKey, Wait
+from diel_ipy.executive.meetings import AGAIN, FORMING, GO, STOPPED, WITHDRAWN
 from diel_ipy.executive.messages import Attend
 from diel_ipy.transport.book import Book
 from diel_ipy.transport.cancelled import Cancelled
 
 
-def meet(seat: Seat, purpose: str, waiting_for: str) -> str:
+class Base:
+    """The communicator of a ring's gate. Once drained, it can serve the same workers again."""
+
+    def __init__(self, seat: Seat) -> None:
+        self.ring, self.made_for = seat.ring, seat.key
+        self.raw = MPI.COMM_SELF.Dup() if seat.size == 1 else communicator_of(seat, seat.ring)
+
+
+def base_for(seat: Seat, stamps: list[float]) -> Base | None:
+    """Meet the ring's other workers, and return its base; or None if the ring is withdrawn."""
+    last = seat.worker.base
+    fits = last if last and last.ring == seat.ring else None
+    if seat.size == 1:
+        word = AGAIN if fits else GO
+    else:
+        word = meet(seat, FORMING, "the other workers of its ring", fits and fits.made_for)
+    stamps.append(time.time())
+    seat.worker.base = None
+    if word == AGAIN:
+        return last
+    if last:
+        last.raw.Free()
+    return None if word == WITHDRAWN else Base(seat)
+
+
+def meet(seat: Seat, purpose: str, waiting_for: str, base: LaunchKey | None = None) -> str:
     """Return the executive's word, which is sure to come, or raise `Cancelled`."""
     uplink, ticket = seat.uplink, seat.uplink.new_ticket()
-    uplink.send(Attend(seat.key, ticket, purpose))
+    uplink.send(Attend(seat.key, ticket, purpose, base))
     give_way_if_crowded(seat)
     wait = Wait(waiting_for, certain=False)
     reply = seat.ledger.until(lambda: uplink.reply(ticket), lambda: wait, cancellable=False)

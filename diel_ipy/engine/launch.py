@@ -16,7 +16,7 @@ from diel_ipy.engine import stacks
 from diel_ipy.engine.counters import Counters
 from diel_ipy.engine.diel import Diel
 from diel_ipy.engine.entry import Entry
-from diel_ipy.engine.forming import book_of, communicator_of, give_way_if_crowded, meet
+from diel_ipy.engine.forming import Base, base_for, book_of, give_way_if_crowded
 from diel_ipy.engine.inert import are_inert
 from diel_ipy.engine.resizer import Retired
 from diel_ipy.engine.seat import Seat
@@ -24,7 +24,6 @@ from diel_ipy.engine.surroundings import end_children
 from diel_ipy.engine.threads import UserThreads
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import Block, Failure, Place, Unreceived
-from diel_ipy.executive.meetings import FORMING, WITHDRAWN
 from diel_ipy.executive.ring import expected_by
 from diel_ipy.serialise import Packed, Serialiser
 from diel_ipy.transport.cancelled import Cancelled
@@ -62,6 +61,7 @@ class Launch:
             *(self._group.modules[module].declared, worker, self.threads, order.ring),
         )
         self._frames: list[FrameType] = []
+        self._base: Base | None = None
 
     def run(self) -> m.Finished | None:
         """A ring of one returns its report, which the caller may keep for a batch."""
@@ -125,12 +125,12 @@ class Launch:
     def _form_ring(self) -> bool:
         """Take the ring from Accumulating, through Starting, to the end of RingInit."""
         seat = self._seat
-        if seat.size > 1 and meet(seat, FORMING, "the other workers of its ring") == WITHDRAWN:
+        if (base := base_for(seat, self.stamps)) is None:
             return False
+        self._base = base
         self.stamps.append(time.time())
-        raw = MPI.COMM_SELF.Dup() if seat.size == 1 else communicator_of(seat, seat.ring)
-        self.stamps.append(time.time())
-        WORLD.open(self.ledger, book_of(seat, "ring", raw, seat.ring))  # collective, so a test
+        raw = base.raw.Dup()  # collective, so a test
+        WORLD.open(self.ledger, book_of(seat, "ring", raw, seat.ring), base.raw)
         if seat.options.record_calls:
             from diel_ipy.engine.lessons import record
 
@@ -206,6 +206,8 @@ class Launch:
                 close(ledger)
         if known or ledger.unsafe:
             _abandoned.append(ledger)
+        elif self._base:
+            self._worker.base = self._base
         point_at(WORLD, MPI.COMM_NULL)
         # Before the ring is Out, so that a file left open is written when the next module starts.
         vars(self._main).clear()

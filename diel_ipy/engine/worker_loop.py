@@ -14,6 +14,7 @@ from mpi4py import MPI
 
 from diel_ipy.engine.batch import Batch
 from diel_ipy.engine.batch_trace import BatchTrace
+from diel_ipy.engine.forming import Base
 from diel_ipy.engine.interrupt import Interrupter
 from diel_ipy.engine.launch import Launch
 from diel_ipy.engine.output import Outputs
@@ -52,6 +53,8 @@ class WorkerLoop:
         self._batch_trace = BatchTrace(site.folder, site.rank)
         self._batch = Batch(self.uplink, self._batch_trace)
         self.chores.append(self._batch.end_if_late)
+        self.base: Base | None = None
+        """That of its last ring, if it was drained."""
         self.outputs = Outputs(site, self.uplink)
         self.interrupter = Interrupter()
         self.surroundings = Surroundings(site.folder)

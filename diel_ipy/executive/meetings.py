@@ -9,6 +9,8 @@ from diel_ipy.executive.facts import Address
 from diel_ipy.executive.messages import Instruction, Reply
 
 GO, STOPPED, WITHDRAWN = "go", "stopped", "withdrawn"
+AGAIN = "again"
+"""Go, with the communicator that all have kept from an earlier ring."""
 FORMING, JOINING, COMMITTING = "forming", "joining", "committing"
 
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from diel_ipy.executive.facts import Address, Block, Counts, LaunchKey, Tally
-from diel_ipy.executive.meetings import COMMITTING, GO, STOPPED, Meeting
+from diel_ipy.executive.meetings import AGAIN, COMMITTING, GO, STOPPED, Meeting
 from diel_ipy.executive.messages import Attend, Close, Closed, Ended, Finished, Instruction, Report
 from diel_ipy.executive.stretch import Stretch
 
@@ -39,6 +39,7 @@ class Ring:
         self.earlier_reports: dict[Address, Report] = {}
         self.surveyed: set[Address] = set()
         self.meeting = Meeting()
+        self._bases: set[LaunchKey | None] = set()
         self.formed = len(workers) == 1
         self.stretch: Stretch | None = None
         self.retired_blocks: dict[tuple[str, int], Block] = {}
@@ -52,12 +53,13 @@ class Ring:
     def attend(self, worker: Address, message: Attend) -> list[Instruction]:
         """Note that a worker is at a meeting, and return the replies if that ends it."""
         self.meeting[worker] = message.ticket
+        self._bases.add(message.base)
         if self.stopping:
             return self.meeting.adjourn(STOPPED)
         if message.purpose == COMMITTING or len(self.meeting) < len(self.workers):
             return []
         self.formed = True
-        return self.meeting.adjourn(GO)
+        return self.meeting.adjourn(GO if None in self._bases or len(self._bases) > 1 else AGAIN)
 
     def note_stamps(self, worker: Address, stamps: tuple[float, ...]) -> None:
         """Enter the states that the master, which is the first worker, has seen so far."""

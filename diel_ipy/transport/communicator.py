@@ -28,10 +28,16 @@ class Aborted(BaseException):
 class Watched(PointToPoint, Collectives):
     """What all our communicators add to mpi4py's. `_book.raw` is mpi4py's own for the same one."""
 
-    def open(self, ledger: Ledger, book: Book) -> None:
-        """Stand for `book.raw`. All its ranks must call this together."""
+    def open(self, ledger: Ledger, book: Book, gate: Any = None) -> None:
+        """Stand for `book.raw`. All its ranks must call this together.
+
+        `gate` is a communicator of the same ranks for the gate, which stays the caller's.
+        """
         point_at(self, book.raw)
-        shadow = Book(f"{book.name} gate", book.raw.Dup(), book.module, book.ranks, book.workers)
+        self._owns_gate = gate is None
+        shadow = Book(
+            f"{book.name} gate", gate or book.raw.Dup(), book.module, book.ranks, book.workers
+        )
         shadow.internal = True
         ledger.books[book.name], ledger.books[shadow.name] = book, shadow
         self._ledger, self._book = ledger, book
@@ -60,9 +66,10 @@ class Watched(PointToPoint, Collectives):
     def _release(self) -> None:
         self._gate.dissolve()
         self._ledger.at_close.pop(self._release, None)
-        for book in (self._book, self._gate._book):
+        for book, owned in ((self._book, True), (self._gate._book, self._owns_gate)):
             self._ledger.retire(book)
-            book.raw.Free()
+            if owned:
+                book.raw.Free()
         point_at(self, MPI.COMM_NULL)
 
     def _adopt(self, raw: Any) -> Any:

@@ -78,6 +78,8 @@ class Attend(NamedTuple):
     key: LaunchKey
     ticket: int
     purpose: str
+    base: LaunchKey | None = None
+    """The launch whose communicator it has kept, if that was of the same workers."""
 
 
 class Adaptable(NamedTuple):
