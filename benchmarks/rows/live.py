@@ -12,7 +12,7 @@ def heat_map(bench):
     """The live heat map of 512², while the solver is busy."""
     require("chromium", "chromium")
     bench.stop_cluster()
-    options = ["--seconds", str(bench.size(2, 0.5)), "--repeats", str(bench.repeats(2)), "--json"]
+    options = ["--seconds", str(bench.size(3, 0.5)), "--repeats", str(bench.repeats(5)), "--json"]
     printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/live_view.py", *options])
     found = json.loads(printed.splitlines()[-1])
     peer = {"peer": "a matplotlib redraw", "theirs": found["matplotlib_frames"]}

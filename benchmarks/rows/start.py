@@ -44,6 +44,6 @@ def empty_run(bench):
             ), ranks
 
         work = "An empty `%%diel run`, after a pause"
-        bench.compare(work, magic, "an empty `%px`", lambda: ask("px", count), must=2, aim=5)
+        bench.compare(work, magic, "an empty `%px`", lambda: ask("px", count), 9, must=2, aim=5)
         work, peer = "An empty `cluster.run`, after a pause", "ipyparallel's `execute`"
-        bench.compare(work, ours, peer, lambda: ask("empty", count), must=2, aim=5)
+        bench.compare(work, ours, peer, lambda: ask("empty", count), 9, must=2, aim=5)
