@@ -45,7 +45,7 @@ def measure(bench, times, repeats):
         return seconds_for
 
     # A tenth of them must not fit in the cache, or its edge would be taken for growth.
-    elements = bench.size(2 * 10**7, 1000)
+    elements = bench.size(max(2 * 10**7, 6 * 10**7 // times), 1000)
     for noun, seconds_for, count in (
         ("members", whole_run(members), bench.size(10_000, 20)),
         ("dependent groups", whole_run(dependent_groups), bench.size(2000, 20)),

@@ -77,7 +77,7 @@ def lead(site: Site, invitation: Invitation) -> None:
     control = ControlSocket.dial(invitation)
     loop = (ExecutiveLoop if site.is_home else AgentLoop)(site, control)
     gc.freeze()
-    gc.set_threshold(50_000)  # or a large tuple space would be walked again and again
+    gc.set_threshold(10_000)  # or a large tuple space would be walked again and again
     gc.enable()
     site.post.Barrier()
     control.send(list(site.pilots))
