@@ -30,7 +30,8 @@ def base_for(seat: Seat, stamps: list[float]) -> Base | None:
     if seat.size == 1:
         word = AGAIN if fits else GO
     else:
-        word = meet(seat, FORMING, "the other workers of its ring", fits and fits.made_for)
+        kept = fits.made_for if fits else None
+        word = meet(seat, FORMING, "the other workers of its ring", kept)
     stamps.append(time.time())
     seat.worker.base = None
     if word == AGAIN:
