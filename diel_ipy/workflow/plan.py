@@ -97,6 +97,26 @@ class Plan:
         """Return the greatest total of `weights` over groups with no order between them."""
         return widest([group.after for group in self.groups], weights)
 
+    def mismatch(self, joint: str, a: tuple[str, list[int]], b: tuple[str, list[int]]) -> str:
+        """Say why `joint` cannot pair two modules of different groups, or return "".
+
+        Each is given with the numbers of the groups that run it.
+        """
+        for module, homes in (a, b):
+            if len(homes) > 1:
+                return (
+                    f"{joint} joins {a[0]!r} and {b[0]!r}, but {module!r} runs in both"
+                    f" {self.groups[homes[0]].name!r} and {self.groups[homes[1]].name!r}, so it is"
+                    " not clear which is meant. Declare it twice, under two names."
+                )
+        x, y = self.groups[a[1][0]], self.groups[b[1][0]]
+        if x.members != y.members:
+            return (
+                f"{joint} joins groups {x.name!r} and {y.name!r}, which have {x.members} and"
+                f" {y.members} members. Member k talks to member k, so they need the same number."
+            )
+        return ""
+
     def ordered(self, a: int, b: int) -> bool:
         """Whether one of two groups ends before the other starts."""
         return bool(self._ancestors[a] >> b & 1 or self._ancestors[b] >> a & 1)

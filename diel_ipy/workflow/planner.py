@@ -171,23 +171,11 @@ class _Router:
         return PlannedBoundary(boundary, points, routes)
 
     def _group_pairs(self, boundary: Boundary, a: str, b: str) -> list[tuple[int, int]]:
-        groups, ours, theirs = self._plan.groups, self._homes[a], self._homes[b]
+        ours, theirs = self._homes[a], self._homes[b]
         if ours == theirs:
             return [(number, number) for number in ours]
-        for module, homes in ((a, ours), (b, theirs)):
-            if len(homes) > 1:
-                raise WorkflowError(
-                    f"boundary {boundary.name!r} joins {a!r} and {b!r}, but {module!r} runs in both"
-                    f" {groups[homes[0]].name!r} and {groups[homes[1]].name!r}, so it is not clear"
-                    " which is meant. Declare it twice, under two names."
-                )
-        x, y = groups[ours[0]], groups[theirs[0]]
-        if x.members != y.members:
-            raise WorkflowError(
-                f"boundary {boundary.name!r} joins groups {x.name!r} and {y.name!r}, which have"
-                f" {x.members} and {y.members} members. Member k talks to member k, so they need"
-                " the same number."
-            )
+        if why := self._plan.mismatch(f"boundary {boundary.name!r}", (a, ours), (b, theirs)):
+            raise WorkflowError(why)
         return [(ours[0], theirs[0])]
 
     def _join(self, x: int, y: int) -> None:

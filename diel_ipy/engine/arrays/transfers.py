@@ -105,20 +105,8 @@ class Transfers:
             raise LookupError(f"{call} names {peer!r}, which is no module of this run.{hint}")
         if ours == theirs:
             return seat.key.group
-        for module, homes in ((seat.module, ours), (peer, theirs)):
-            if len(homes) > 1:
-                raise ValueError(
-                    f"{call} joins {seat.module!r} and {peer!r}, but {module!r} runs in both"
-                    f" {groups[homes[0]].name!r} and {groups[homes[1]].name!r}, so it is not clear"
-                    " which is meant. Declare it twice, under two names."
-                )
-        here, there = groups[ours[0]], groups[theirs[0]]
-        if here.members != there.members:
-            raise ValueError(
-                f"{call} joins groups {here.name!r} and {there.name!r}, which have {here.members}"
-                f" and {there.members} members. Member k talks to member k, so they need the same"
-                " number."
-            )
+        if why := seat.plan.mismatch(call, (seat.module, ours), (peer, theirs)):
+            raise ValueError(why)
         return theirs[0]
 
     def _portion(self, stream: Stream, form: Form, sending: bool) -> Portion | None:
