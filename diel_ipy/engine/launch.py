@@ -106,7 +106,8 @@ class Launch:
         # An elastic ring may have been given further ranks that this one has not heard of.
         if seat.size > 1 or diel._resizer:
             outcome = result, *told, tally, activity, blocks, ledger.unsafe
-            worker.uplink.send(m.Finished(self.key, stamps, *outcome, None, tidy=self._is_tidy()))
+            tidy = result is not None and not ledger.unsafe and self._is_tidy()
+            worker.uplink.send(m.Finished(self.key, stamps, *outcome, None, tidy=tidy))
             del result, outcome, blocks
             give_way_if_crowded(seat)
             order = worker.uplink.command(m.Close, heavy=self._is_sending)

@@ -116,7 +116,7 @@ class Ring:
     def is_tidy(self) -> bool:
         """Whether it can be Out before it has closed, as no user's message or file is left."""
         ranks = self.finished.values()
-        if self.failed or not all(rank.tidy and not rank.unsafe for rank in ranks):
+        if self.failed or not all(rank.tidy for rank in ranks):
             return False
         balance = 0
         for tally in filter(None, (rank.tally for rank in ranks)):
