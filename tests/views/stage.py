@@ -101,7 +101,9 @@ class Browser:
     """The other end of a feed."""
 
     def __init__(self, run, *names, deaf=False):
-        self.pictures, self.around = queue.Queue(), {}
+        self.pictures, self.around, self._places = queue.Queue(), {}, []
+        self.sizes = []
+        """For each message taken, the bytes that the page would read for each of its pictures."""
         self.feed = Feed(Board(run, names), lambda *sent: self.pictures.put(sent), bool, deaf)
 
     def next(self, kind="drawn", **more):
@@ -111,4 +113,10 @@ class Browser:
     def take(self):
         message, buffers = self.pictures.get(timeout=60)
         self.around |= message["around"]
+        self.sizes.append([self._size(picture) for picture in message["pictures"]])
         return message, buffers
+
+    def _size(self, picture):
+        self._places = picture.get("places", self._places)
+        shapes = (self._places[index][4:] for index, _ in picture.get("tiles", ()))
+        return sum(int(rows * columns) for rows, columns in shapes)

@@ -76,17 +76,25 @@ def test_a_kernel_that_cannot_hear_while_a_cell_runs_still_sends_pictures(cluste
     assert first != second
 
 
-def test_of_a_field_of_4000_by_4000_only_a_screenful_travels(cluster):
+def test_of_a_field_of_4000_by_4000_only_a_screenful_travels_for_each_frame(cluster):
     run = cluster.submit(one_module(counting, 4, settings={"rows": 1000, "columns": 4000}))
     until(lambda: run.mirror.fields.get("f"))
-    browser = Browser(run, "field")
+    browser, later = Browser(run, "field"), []
     browser.next("hello")
-    until(lambda: browser.next() and run.mirror.fields["f"].step > 1)
-    picture, buffers = browser.next()
+    browser.next(ahead=10**6)
+    until(lambda: run.mirror.fields["f"].step > 1)
+    with browser.feed.lock:  # so that frames gather, and then share a message
+        while not browser.pictures.empty():
+            browser.take()
+        run.mirror.listeners.append(lambda e: isinstance(e, m.Frame) and later.append(e))
+        until(lambda: run.ask_for_frames() or len(later) >= 4)
+    message, [pixels] = browser.take()
     browser.feed.close()
-    assert run.mirror.fields["f"].shape == (4000, 4000)
-    assert run.mirror.fields["f"].size < 1.1 * PIXELS**2 > sum(map(len, buffers))
-    assert len(json.dumps(picture)) < 20_000
+    assert len(message["pictures"]) >= 3 and len(pixels) == sum(browser.sizes[-1])
+    assert max(size for sizes in browser.sizes for size in sizes) < 1.1 * PIXELS**2
+    assert len(json.dumps(message)) < 20_000
+    for shown in map(FieldFrame, later[:]):
+        assert shown.shape == (4000, 4000) and shown.size < 1.1 * PIXELS**2
 
 
 def test_the_views_of_64_workers_stay_small_and_inside_the_picture():
