@@ -62,6 +62,10 @@ class Options(NamedTuple):
     """Whether ranks report their MPI calls, for the traffic view to step through."""
     ring_timeout: float = 30.0
     """Seconds within which a ring must be complete."""
+    submitted: float = 0.0
+    """When the run was asked for, by the caller's clock."""
+    afresh: tuple[str, ...] = ()
+    """The modules that have a checkpoint, and do not resume from it."""
 
 
 class Job(NamedTuple):
