@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from diel_ipy.workflow.elasticity import Elasticity, Needs
-from diel_ipy.workflow.who import Who as Who
+from diel_ipy.workflow.who import Who
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from diel_ipy.errors import counted
-from diel_ipy.workflow.declarations import Boundary, Who
+from diel_ipy.workflow.declarations import Boundary
 from diel_ipy.workflow.elasticity import Elasticity, Needs
 from diel_ipy.workflow.order import ancestors, widest
+from diel_ipy.workflow.who import Who
 
 
 class PlannedGroup(NamedTuple):

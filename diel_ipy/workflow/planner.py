@@ -9,11 +9,12 @@ from itertools import combinations_with_replacement
 
 from diel_ipy.errors import WorkflowError
 from diel_ipy.workflow import checks
-from diel_ipy.workflow.declarations import Boundary, Group, Module, Who
+from diel_ipy.workflow.declarations import Boundary, Group, Module
 from diel_ipy.workflow.elasticity import Needs
 from diel_ipy.workflow.order import in_order
 from diel_ipy.workflow.plan import Plan, PlannedBoundary, PlannedGroup, Route
 from diel_ipy.workflow.points import any_overlap, points_by_rank
+from diel_ipy.workflow.who import Who
 
 MAX_CHANNELS = 32_768
 """The channels of one workflow: two for each boundary and pair of modules that it joins."""

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from diel_ipy.errors import WorkflowError, counted
 from diel_ipy.layouts import overlap, share
 from diel_ipy.workflow import checks
-from diel_ipy.workflow.declarations import Boundary, Module, Who
+from diel_ipy.workflow.declarations import Boundary, Module
+from diel_ipy.workflow.who import Who
 
 
 def points_by_rank(boundary: Boundary, modules: Mapping[str, Module]) -> dict[Who, range]:

@@ -10,11 +10,12 @@ from typing import Any
 
 from diel_ipy.errors import WorkflowError
 from diel_ipy.workflow import checks, module_checks
-from diel_ipy.workflow.declarations import Boundary, Group, Module, Who
+from diel_ipy.workflow.declarations import Boundary, Group, Module
 from diel_ipy.workflow.elasticity import Needs
 from diel_ipy.workflow.plan import Plan
 from diel_ipy.workflow.planner import make_plan
 from diel_ipy.workflow.points import points_by_rank
+from diel_ipy.workflow.who import Who
 
 PathLike = str | os.PathLike[str]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from diel_ipy.workflow import checks
 from diel_ipy.workflow.cfg.nodes import Node
-from diel_ipy.workflow.declarations import Who
+from diel_ipy.workflow.who import Who
 from diel_ipy.workflow.workflow import Workflow
 
 _KEYS: dict[str, Callable[[Node], Any]] = {
