@@ -26,10 +26,12 @@ ENGINE_OPTIONS = [
     *("--IPEngine.enable_nanny=False", "--IPEngine.max_heartbeat_misses=0"),
     *("--IPEngine.wait_for_url_file=60", "--IPEngine.timeout=60"),
 ]
+_CONTROLLER = str(Path(__file__).with_name("controller.py"))
 _CONTROLLER_OPTIONS = [
     *("--usethreads", "--nodb"),
     # An engine registers at a heartbeat. We watch the processes ourselves after that.
     *("--HeartMonitor.period=100", "--HeartMonitor.max_heartmonitor_misses=1000000"),
+    "--IPController.registration_timeout=86400",  # or it would forget a slow engine, silently
 ]
 # The shell outlives its engine, to record how that ended. It then waits, so that mpiexec does not
 # kill the other ranks before the executive has passed on what it knows.
@@ -67,11 +69,8 @@ class Launchers:
         """It answers only those who have its key, which is in the folder."""
         self._start(
             "LocalControllerLauncher",
-            controller_cmd=self._guarded("controller", sys.executable, "-P", "-m"),
-            controller_args=[
-                *("ipyparallel.controller", f"--ip={address}", f"--location={address}"),
-                *_CONTROLLER_OPTIONS,
-            ],
+            controller_cmd=self._guarded("controller", sys.executable, "-P", _CONTROLLER),
+            controller_args=[f"--ip={address}", f"--location={address}", *_CONTROLLER_OPTIONS],
             environment={"IPP_ENABLE_CURVE": "1"},
         )
 
@@ -99,6 +98,22 @@ class Launchers:
                 json.loads(text := self.connection_file(kind).read_text())
                 self._connections[kind] = text
         return self._connections.get(kind, "")
+
+    def registered(self) -> int:
+        """Return how many engines the controller knows, or 0 while it rewrites its list."""
+        with contextlib.suppress(OSError, ValueError):
+            return len(json.loads((self.folder / "log/engines.json").read_text())["engines"])
+        return 0
+
+    def busy(self) -> bool:
+        """Return whether any of the guarded processes is running, or waits for a core or a disk."""
+        try:
+            family = [p for one in self._started for p in one.process.children(recursive=True)]
+            return any(
+                p.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP) for p in family
+            )
+        except psutil.Error:  # one has just ended
+            return True
 
     def logs(self) -> list[Path]:
         """Return the files of the controller's output, and then of what was started after it."""

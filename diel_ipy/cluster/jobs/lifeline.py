@@ -23,7 +23,7 @@ VARIABLE = "DIEL_LIFELINE"
 """Holds the invitation. On a command line, other users could read it."""
 HEAD = -1
 """In place of a rank."""
-NOTES = ("stack", "log", "launch")
+NOTES = ("stack", "log", "launch", "begun")
 """The kinds of trace that go to the kernel as they are."""
 
 
@@ -59,7 +59,7 @@ class Exited(NamedTuple):
 
 class Ask(NamedTuple):
     what: str
-    """Of a keeper, "dump" or "traces". Of the kernel, "requirements"."""
+    """Of a keeper, "dump", "halt" or "traces". Of the kernel, "requirements"."""
 
 
 class Files(NamedTuple):
