@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import sys
+import time
 from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import Any, NamedTuple, TypedDict
@@ -102,6 +103,8 @@ def prepare(
         data_folder=new_data_folder(),
         writers=writers_of(fixed),
         record_calls=bool(given.get("record_calls")),
+        submitted=time.time(),
+        afresh=tuple(name for name, module in saved.items() if not module.resume),
     )
     if ring_timeout is not None:
         options = options._replace(ring_timeout=ring_timeout)

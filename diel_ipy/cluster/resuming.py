@@ -1,19 +1,23 @@
-"""The caller's part in checkpoints: checking their files, and lining up coupled modules."""
+"""The caller's part in checkpoints: checking their files, and choosing those that go together."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
-from itertools import product
+from contextlib import suppress
+from itertools import chain, product
 from pathlib import Path
 
-from diel_ipy.errors import DielError, WorkflowError
-from diel_ipy.records.hdf5 import checkpoints
+from diel_ipy.errors import DielError, WorkflowError, counted
+from diel_ipy.records.hdf5 import checkpoints, files
+from diel_ipy.records.hdf5.origin import Origin, label, latest
 from diel_ipy.records.mirror import Mirror
 from diel_ipy.workflow.checkpointing import file_of
 
 Place = tuple[int, int]
 """A module's group, and its position there."""
+_COUNTS = r"(\.(member|iteration|repeat|loop)-\d+)*"
 
 
 def arrange_checkpoints(mirror: Mirror) -> None:
@@ -28,6 +32,7 @@ def arrange_checkpoints(mirror: Mirror) -> None:
                     " Give each a file of its own."
                 )
             checkpoints.check_place(path)
+        _set_stale_aside(mirror)
         for crew in mirror.plan.crews:
             _line_up(mirror, crew)
     except (DielError, OSError) as error:
@@ -41,6 +46,53 @@ def arrange_checkpoints(mirror: Mirror) -> None:
             )
 
     mirror.finishers.append(note_if_none)
+
+
+def _set_stale_aside(mirror: Mirror) -> None:
+    """A run that starts afresh and is cut short leaves the older files that it did not get to."""
+    plan, modules = mirror.plan, mirror.workflow.modules
+    places = list(_places(mirror, range(len(plan.groups))))
+    resuming = [place for place in places if modules[_name(mirror, place)].resume]
+    found = {place: dict(_origins(mirror, place)) for place in places if resuming}
+    known = latest(origin.starts for origins in found.values() for origin in origins.values())
+    starts = {(g, n): known.get(label(plan.groups[g], n), 0.0) for g, n in resuming}
+    own, inherited = dict.fromkeys(range(len(plan.groups)), 0.0), dict[int, float]()
+    for (number, _), start in starts.items():
+        own[number] = max(own[number], start)
+    for number in chain.from_iterable(plan.crews):  # each after those that it waits for
+        before = plan.groups[number].after
+        inherited[number] = max((max(own[n], inherited[n]) for n in before), default=0.0)
+    stale = {
+        path: None
+        for place, start in starts.items()
+        for path, origin in sorted(found[place].items())
+        if origin.submitted < max(start, inherited[place[0]])
+    }
+    for path in stale:
+        checkpoints.check_place(checkpoints.earlier(path))
+    for path in stale:
+        path.replace(checkpoints.earlier(path))
+    if first := next(iter(stale), None):
+        others = f", and likewise {counted(len(stale) - 1, 'other file')}" * (len(stale) > 1)
+        mirror.note(
+            f"{first.name} is from before the last run without resume, so its loop starts at step"
+            f" 0. It has become {checkpoints.earlier(first).name}{others}."
+        )
+
+
+def _origins(mirror: Mirror, place: Place) -> Iterator[tuple[Path, Origin]]:
+    """Yield the files of all of a module's launches and loops, also of those beyond this run."""
+    module = mirror.workflow.modules[_name(mirror, place)]
+    name = os.path.expanduser(file_of(module, mirror.plan, (place[0], 0, 0, 0)))
+    first = Path(mirror.options.folder, name)
+    suffix = os.path.splitext(module.checkpoint or "")[1]
+    pattern = re.escape(first.name.removesuffix(suffix)) + _COUNTS + re.escape(suffix)
+    for entry in filter(re.compile(pattern).fullmatch, os.listdir(first.parent)):
+        path = checkpoints.located(str(first.parent), entry)
+        # The launch that needs a bad file explains it.
+        with suppress(DielError), files.reading(path, files.CHECKPOINT, trust=True) as file:
+            if file.attrs["module"] == module.name:
+                yield path, Origin.read(file.attrs)
 
 
 def _line_up(mirror: Mirror, crew: tuple[int, ...]) -> None:

@@ -18,6 +18,7 @@ from diel_ipy.errors import DielError, counted
 from diel_ipy.records.hdf5 import checkpoints
 from diel_ipy.records.hdf5.arrays import empty_dataset, spelling
 from diel_ipy.records.hdf5.columns import write_value
+from diel_ipy.records.hdf5.origin import Origin
 from diel_ipy.records.hdf5.values import read_value
 from diel_ipy.workflow.checkpointing import EVERY, file_of
 from diel_ipy.workflow.saving.data import is_literal
@@ -49,6 +50,7 @@ class Checkpoints:
         self.every = seat.declared.every or EVERY
         self._lineage = secrets.token_hex(8)
         """Shared by the checkpoints that continue one another."""
+        self._origin = Origin.of(seat.plan, seat.options)
         self._generators: dict[int, Any] = {}
         """The state of each rank's `diel.rng`, also of ranks that are not there now."""
         self._name, self._path = "", Path()
@@ -117,7 +119,7 @@ class Checkpoints:
         now = seat.inherited[_TIME] = max(time.time(), seat.inherited.get(_TIME, 0.0))
         with checkpoints.writing(self._path, seat.ledger.check) as (file, flush):
             file.attrs.update(step=step, size=seat.size, time=now, lineage=self._lineage)
-            file.attrs.update(module=seat.module, group=self._diel.group)
+            file.attrs.update(self._origin.attributes(), module=seat.module, group=self._diel.group)
             file.attrs.update(member=seat.key.member, iteration=seat.key.iteration)
             coupled = any(len(crew) > 1 and seat.key.group in crew for crew in seat.plan.crews)
             file.attrs.update(coupled=coupled, round=-(-step // self.every))
@@ -170,6 +172,7 @@ class Checkpoints:
             for node in [file[f"carry/{number}"]]
         ]
         self._lineage, step = file.attrs["lineage"], int(file.attrs["step"])
+        self._origin = self._origin.continuing(Origin.read(file.attrs))
         then, now = read_value(file["settings"], None), self._settings()
         other = [f"{key}={then[key]:.40}" for key in then if now.get(key, then[key]) != then[key]]
         self._say(

@@ -160,6 +160,61 @@ def test_members_iterations_modules_and_loops_each_have_their_own(cluster):
     assert resumed["b"] == [tuple(([2], *rest) for _, *rest in both) for both in whole["b"]]
 
 
+def adding(diel, amount, n=4, fail_in=None):
+    state = {"sum": 0}
+    if fail_in == (diel.module, diel.iteration):
+        raise RuntimeError("the power failed")
+    for _ in diel.steps(n, carry=[state]):
+        state["sum"] += amount
+    return state["sum"]
+
+
+def two_in_turn(**first):
+    flow = dl.Workflow()
+    flow.module("a", adding, **first)
+    flow.module("b", adding)
+    flow.group("first", ["a"], iterations=2)
+    flow.group("second", ["b"], after=["first"])
+    return flow
+
+
+def test_files_that_a_fresh_start_did_not_get_to_are_not_resumed(cluster):
+    def run(amount, fail_in=None, **options):
+        values = {"amount": amount, "fail_in": fail_in}
+        return cluster.run(two_in_turn(), settings=values, checkpoint="s.h5", **options)
+
+    run(1)
+    with pytest.raises(dl.ModuleError, match="the power failed"):
+        run(10, fail_in=("a", 1))
+    part = run(10, resume=True, only=["first"])
+    assert part.results["a"] == [40, 40] and part.output.count("resuming at step 4") == 1
+    assert "It has become s.a.iteration-1.earlier.h5." in "".join(part.notes)
+    assert run(10, resume=True).results["b"] == [40]
+    again = run(10, resume=True)
+    assert again.output.count("resuming at step 4") == 3 and not again.notes
+
+
+def test_a_fresh_start_outdates_what_comes_after_it_and_nothing_else(cluster):
+    flow, saving = two_in_turn(), {"checkpoint": "s.h5"}
+    flow.module("apart", adding)
+    flow.group("many", ["apart"], members=2)
+    cluster.run(flow, settings={"amount": 1}, **saving)
+    cluster.run(flow, settings={"amount": 10}, only=["first"], **saving)
+    run = cluster.run(flow, settings={"amount": 10}, resume=True, **saving)
+    assert (run.results["b"], run.results["apart"]) == ([40], [4, 4])
+    flow.group("many", ["apart"], members=1)
+    cluster.run(flow, settings={"amount": 10}, only=["many"], **saving)
+    flow.group("many", ["apart"], members=2)
+    run = cluster.run(flow, settings={"amount": 10}, resume=True, **saving)
+    assert run.results["apart"] == [40, 40] and run.output.count("resuming") == 4
+
+
+def test_a_module_that_never_resumes_does_not_keep_a_later_one_from_it(cluster):
+    flow = two_in_turn(checkpoint="a.h5")
+    flow.module("b", adding, checkpoint="b.h5", resume=True)
+    assert [cluster.run(flow, settings={"amount": n}).results["b"] for n in (1, 10)] == [[4], [4]]
+
+
 def test_two_modules_cannot_name_one_file(cluster):
     flow = one_module(counting, checkpoint="s.h5")
     flow.module("other", counting, checkpoint="./s.h5")
