@@ -184,6 +184,8 @@ class Diel(Steps, ArrayCalls, Datasets):
         self.size = self._seat.size
         for key, array in self._arrays_besides(carried).items():
             array._reset(self._layouts.get(key))
+        if "_workshop" in vars(self):
+            self._workshop.stale.seal_views()
 
     def _declare_control(self, name: str, default: float, low: float, high: float) -> None:
         given: tuple[Any, ...] = (default, low, high)

@@ -39,7 +39,48 @@ def by_a_list(diel, n):
     return steps, pair[0].gather()
 
 
-@pytest.mark.parametrize("swaps", [by_names, by_one_name, by_a_list])
+class Model:
+    def __init__(self, diel):
+        self.u, self.v = diel.array(8), diel.array(8)
+
+    def advance(self):
+        self.v.local[...] = self.u.local + 1
+        self.u, self.v = self.v, self.u
+
+    def fields(self):
+        return self.u, self.v
+
+
+def by_attributes(diel, n):
+    model, steps = Model(diel), n
+    for step in diel.steps(n, carry=[model.u]):
+        model.advance()
+        steps = step + 1
+        if diel.allreduce(diel.rank == 0 and bool(diel.tuples.read_all("enough")), "max"):
+            break
+    return steps, model.u.gather()
+
+
+def by_a_method(diel, n):
+    model = Model(diel)
+    for _ in diel.steps(n, carry=model.fields()):
+        model.advance()
+    return n, model.u.gather()
+
+
+def by_keys(diel, n):
+    fields = {"old": diel.array(8), "new": diel.array(8)}
+    for a in fields.values():
+        a.local[...] = 0
+    for _ in diel.steps(n, carry=[fields["old"], fields["new"]]):
+        fields["new"].local[...] = fields["old"].local + 1
+        fields = {"old": fields["new"], "new": fields["old"]}
+        for a in fields.values():
+            a.exchange()
+    return n, fields["old"].gather()
+
+
+@pytest.mark.parametrize("swaps", [by_names, by_one_name, by_a_list, by_attributes])
 def test_what_is_carried_follows_its_variable_through_resizes(cluster, swaps):
     run = cluster.submit(one_module(swaps, (1, 4), settings={"n": None}))
     take_through(run, 1)
@@ -55,13 +96,28 @@ def test_what_is_carried_follows_its_variable_through_resizes(cluster, swaps):
     assert [count for count, _ in results] == [steps] * 4
 
 
-@pytest.mark.parametrize("swaps", [by_names, by_one_name, by_a_list])
+@pytest.mark.parametrize(
+    "swaps", [by_names, by_one_name, by_a_list, by_attributes, by_a_method, by_keys]
+)
 def test_a_checkpoint_holds_what_the_variables_now_name(cluster, tmp_path, swaps):
     saving = {"checkpoint": str(tmp_path / "state.h5"), "resume": True}
     for n in (3, 8):
         run = cluster.run(one_module(swaps, 2, settings={"n": n}, **saving))
         steps, whole = run.results["m"][0]
         assert (steps, whole.tolist()) == (n, [n] * 8)
+
+
+def test_a_swap_that_cannot_be_followed_is_an_error(cluster, tmp_path):
+    def loop(diel, fields):
+        yield from diel.steps(3, carry=fields)
+
+    def main(diel):
+        model = Model(diel)
+        for _ in loop(diel, model.fields()):
+            model.advance()
+
+    with pytest.raises(dl.ModuleError, match=r"model\.u and model\.v have traded arrays"):
+        cluster.run(one_module(main, checkpoint=str(tmp_path / "state.h5")))
 
 
 def test_a_cell_s_variables_are_followed_too(cluster, tmp_path):
@@ -88,10 +144,27 @@ def test_an_array_in_a_carried_dict_is_refused_before_any_resize(cluster):
         cluster.run(one_module(main, (1, 2)))
 
 
-def test_writing_to_the_memory_from_before_a_resize_is_an_error(cluster):
+def test_slices_from_before_a_rebalancing_are_read_only_wherever_they_are_kept(ranks):
+    class Slotted:
+        __slots__ = ("edge", "unset")
+
+    def main(diel):
+        a, other, holder = diel.array((8, 2), halo=1), diel.array(8), Slotted()
+        row, copy, apart, holder.edge = a.local[0], a.local.copy(), other.local[1:], a.padded[-1]
+        nested = {"sides": [a.padded.T[1]]}
+        enclosed = (lambda column: lambda: column)(a.local[:, 0])
+        a.rebalance(1.0 + 2 * diel.rank)
+        kept = row, holder.edge, nested["sides"][0], enclosed(), copy, apart, a.local
+        return [values.flags.writeable for values in kept]
+
+    assert ranks(main, 2) == [[False] * 4 + [True] * 3] * 2
+
+
+@pytest.mark.parametrize("sliced", [False, True])
+def test_writing_to_the_memory_from_before_a_resize_is_an_error(cluster, sliced):
     def main(diel):
         a = diel.array(8)
-        values = a.local
+        values = a.local[1:] if sliced else a.local
         for _ in diel.steps(carry=[a]):
             values += 1
             diel.barrier()

@@ -222,6 +222,7 @@ class DistributedArray:
                 array._move_to(
                     new, shop.carry(shop.mover(), "rebalance", array._form, new, array._padded)
                 )
+            shop.stale.seal_views()
             shop.sketcher.offer(shop.seat.module, old, self._form.distribution, self.dtype)
         self._since = perf_counter() - shop.ledger._waited
         return self
@@ -234,7 +235,7 @@ class DistributedArray:
 
     def _move_to(self, form: Form, padded: Array | None = None) -> None:
         """What is written to the old memory would be lost, so that is made an error."""
-        self._local.flags.writeable = self._padded.flags.writeable = False
+        self._shop.stale.add(self._local, self._padded)
         self._hold(form, padded)
 
     def _moved(self, call: str, layout: Any, halo: Any, hint: Any) -> DistributedArray:

@@ -12,6 +12,7 @@ from diel_ipy.engine.arrays.form import Form, layout_text
 from diel_ipy.engine.arrays.memory import Memory
 from diel_ipy.engine.arrays.moves import PIECE, Move, Mover
 from diel_ipy.engine.arrays.sketches import Sketcher
+from diel_ipy.engine.arrays.stale import Stale
 from diel_ipy.engine.seat import Seat
 from diel_ipy.layouts import halos
 from diel_ipy.layouts.distribution import Distribution, Shape
@@ -40,6 +41,7 @@ class Workshop:
     def __init__(self, seat: Seat, comm: Callable[[], Intracomm]) -> None:
         self.seat, self.ledger, self._comm = seat, seat.ledger, comm
         self.registry, self.memory, self.sketcher = Registry(), Memory(), Sketcher(seat)
+        self.stale = Stale()
         self.elastic = seat.declared.elasticity is not None
         self.arrays: WeakKeyDictionary[DistributedArray, Form] = WeakKeyDictionary()
         """Those that are alive, oldest first and as they were made, if the module can resize."""
