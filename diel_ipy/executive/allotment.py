@@ -44,6 +44,8 @@ class Claim(NamedTuple):
     """The seconds that its loop will yet take at this size."""
     cost: float = 0.0
     """The seconds that a resize takes."""
+    reserve: int = 0
+    """The idle workers that its `ceiling` leaves for groups that it may wait for."""
 
     def held(self, size: int) -> int:
         return max(size, self.floor)
@@ -147,6 +149,8 @@ def _share_idle(
         elif spare and claim.size < claim.elasticity.largest and best == sizes:
             at_spot = claim.size >= (claim.elasticity.sweet_spot or math.inf)
             reasons[n] = "it is at its sweet spot" if at_spot else "no size within reach is faster"
+            if claim.reserve and claim.size == claim.ceiling and not at_spot:
+                reasons[n] = "it may wait for other modules, which may yet need the idle workers"
     sizes[:] = best
 
 

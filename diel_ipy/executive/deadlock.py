@@ -248,7 +248,7 @@ def shortage(run: RunState, waiting: dict[int, str], holders: list[RunState]) ->
     if grown := [one.module for one in run.elastic if len(one.workers) > one.group.width]:
         return (
             f"{text} Module {grown[0]!r} has grown into them, and can give them back only"
-            " between two steps. Lower its MAX, or start a larger cluster."
+            " between two steps. Ask for fewer ranks, or lower its MAX."
         )
     needed = run.barriers.workers_needed() or len(run.member_on) + group.width
     if needed <= size:

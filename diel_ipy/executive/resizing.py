@@ -14,6 +14,7 @@ from diel_ipy.executive.allotment import Claim, Verdict, allot
 from diel_ipy.executive.facts import Address, Change
 from diel_ipy.executive.meetings import GO
 from diel_ipy.executive.members import Member
+from diel_ipy.executive.reserves import reserve_for
 from diel_ipy.executive.run_state import RunState
 from diel_ipy.executive.scheduler import Scheduler
 from diel_ipy.executive.speedups import model_of
@@ -30,13 +31,15 @@ class ResourceManager:
         """Give new elastic rings their first size, and ask others to check if they should move."""
         for member, verdict in self._verdicts(now).items():
             ring, stretch, run = member.ring, _stretch(member), self._runs[member.ring.key.run]
-            size = self._within_reach(member, verdict.size)
+            size = self._within_reach(member, verdict.size, now)
             if member in run.unlaunched:
                 if wider := size > len(ring.workers):
                     self._widen(run, member, size)
                 run.launch(member, run.unlaunched.pop(member), now)
                 if wider:
                     self._moved(member, verdict, ring.workers, now, first=True)
+                elif verdict.claim.reserve and verdict.reason:
+                    self._remark(member, "keep", verdict.text(), verdict.numbers, now)
             elif size != len(ring.workers):
                 if not stretch.asked:
                     stretch.asked = True
@@ -65,7 +68,7 @@ class ResourceManager:
         stretch.asked = False
         stretch.measure(len(before), message.progress)
         verdict = None if run.steering.is_agreeing(ring) else self._verdicts(now).get(member)
-        size = self._within_reach(member, verdict.size) if verdict else len(before)
+        size = self._within_reach(member, verdict.size, now) if verdict else len(before)
         if verdict is None or size == len(before):
             self._out.append((before[0], m.Reply(message.ticket, [])))
             return
@@ -124,29 +127,32 @@ class ResourceManager:
     def _claim(self, member: Member, now: float) -> Claim:
         stretch, run = _stretch(member), self._runs[member.ring.key.run]
         needs, new = stretch.needs, member in run.unlaunched
-        bounded = needs.memory or needs.ranks_per_host
+        most, reserve = stretch.elasticity.most, reserve_for(run, member, now)
+        bounded = needs.memory or needs.ranks_per_host or reserve
         return Claim(
             stretch.elasticity,
             model_of(stretch.elasticity, stretch.timings),
             size=len(member.ring.workers),
             floor=member.group.width,
-            ceiling=self._within_reach(member, stretch.elasticity.most)
-            if bounded
-            else stretch.elasticity.most,
+            ceiling=self._within_reach(member, most, now) if bounded else most,
             pinned=run.pinned.get(member.module),
             calm=now < stretch.calm_until,
             remaining=stretch.remaining,
             cost=0.0 if new else stretch.cost,
+            reserve=reserve,
         )
 
-    def _within_reach(self, member: Member, size: int) -> int:
+    def _within_reach(self, member: Member, size: int, now: float) -> int:
         """Return the allowed size nearest to `size` that the ring could have at this moment."""
         stretch, present = _stretch(member), len(member.ring.workers)
         if size <= present:
             return size
-        most = len(member.workers) + self._pool.room_beside(member.workers, stretch.needs)
-        if member.module in self._runs[member.ring.key.run].pinned:
-            return size if size <= most else present
+        run, held = self._runs[member.ring.key.run], member.workers
+        room = self._pool.room_beside(held, stretch.needs)
+        if member.module in run.pinned:
+            return size if size <= len(held) + room else present
+        spare = max(self._pool.free_on(held[0][0]) - reserve_for(run, member, now), 0)
+        most = len(held) + min(room, spare)
         return next(filter(stretch.elasticity.allows, range(min(size, most), present, -1)), present)
 
     def _widen(self, run: RunState, member: Member, size: int) -> tuple[Address, ...]:

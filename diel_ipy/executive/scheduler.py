@@ -79,6 +79,11 @@ class Scheduler:
         """Whether any member of `run` is yet to start."""
         return run in self._queues and self._queues[run].open > 0
 
+    def unfinished(self, run: int) -> list[int]:
+        """Return, for each group, how many of its members are running or will yet run."""
+        queue = self._queues[run]
+        return [0 if queue.crew_of[g].skipped else n for g, n in enumerate(queue.unfinished)]
+
     def release(
         self, run: int, group: int, workers: Sequence[Address], gpus: Sequence[str], failed: bool
     ) -> None:

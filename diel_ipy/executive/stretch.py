@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from diel_ipy.executive.facts import Change, Progress
 from diel_ipy.workflow.elasticity import Elasticity, Needs
 
@@ -24,6 +26,8 @@ class Stretch:
         self.calm_until = 0.0
         self.timings: dict[int, float] = {}
         self.remaining: float | None = None
+        self.peak = (0, -math.inf)
+        """The most workers that its run may need at once beside it, and until when that holds."""
         self.remarked: set[str] = set()
         self._calm, self._grew = _CALM, True
         self._began = self._settled = 0.0

@@ -72,6 +72,8 @@ class Plan:
     Every group is in one crew, and a crew comes later here than any that it waits for.
     """
     boundaries: dict[str, PlannedBoundary]
+    listeners: frozenset[str] = frozenset()
+    """The elastic modules that may wait for another module."""
 
     @cached_property
     def workers(self) -> int:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from graphlib import CycleError
 from itertools import combinations_with_replacement
+from typing import Any
 
 from diel_ipy.errors import WorkflowError
 from diel_ipy.workflow import checks
@@ -25,6 +26,7 @@ def make_plan(
     groups: Mapping[str, Group],
     boundaries: Mapping[str, Boundary],
     only: tuple[str, ...] = (),
+    namespace: Mapping[str, Any] | None = None,
 ) -> Plan:
     if not modules:
         raise WorkflowError("there is nothing to run. Declare a module first.")
@@ -37,7 +39,8 @@ def make_plan(
     used = [b for b in boundaries.values() if not only or running.intersection(b.modules)]
     router = _Router(Plan(planned, (), {}), modules)
     routed = {boundary.name: router.route(boundary) for boundary in used}
-    return Plan(planned, router.crews(), routed)
+    listeners = frozenset(name for name in running if graph.listens(name, namespace or {}))
+    return Plan(planned, router.crews(), routed, listeners)
 
 
 class _Graph:
@@ -80,6 +83,13 @@ class _Graph:
         return self.modules[
             checks.known(name, self.modules, f"group {group.name!r} runs", "a module")
         ]
+
+    def listens(self, name: str, namespace: Mapping[str, Any]) -> bool:
+        if not self.modules[name].elasticity:
+            return False
+        from diel_ipy.workflow.listening import may_listen
+
+        return bool(self.partners[name]) or may_listen(self.modules[name], namespace)
 
     def before(self, group: Group) -> Iterator[str]:
         for name in group.after:

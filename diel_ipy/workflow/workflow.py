@@ -282,7 +282,7 @@ class Workflow:
         with.
         """
         names = checks.names(only, "a group or module")
-        return make_plan(self.modules, self.groups, self.boundaries, names)
+        return make_plan(self.modules, self.groups, self.boundaries, names, self.namespace)
 
 
 def _sweep_values(values: Any, what: str) -> tuple[Any, ...]:
