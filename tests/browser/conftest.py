@@ -21,6 +21,7 @@ def _shared_notebook(server):
 @pytest.fixture
 def notebook(_shared_notebook, server):
     """An empty notebook in JupyterLab. Its kernel, and so its cluster, serves all tests."""
+    _shared_notebook.page.mouse.move(0, 0)  # or it would point into the next test's pictures
     yield _shared_notebook
     _shared_notebook.interrupt_if_busy()
     _shared_notebook.run("get_ipython().diel_notebook.cluster.cancel_all()\n%diel reset")

@@ -53,7 +53,8 @@ def point_at_the_field(panel):
 
 
 def pause(panel):
-    """Pause, and wait for the frame at which the ranks hold: only that one has exact values."""
+    """Pause, and wait for the frame at which the ranks hold: after the first, no other is exact."""
+    until(lambda: step(panel) > 1, 60)
     press(panel, "Pause")
     expect(panel).to_have_attribute("data-state", "paused")
     point_at_the_field(panel)
@@ -286,7 +287,11 @@ diel.array((8, 8)).redistribute("*,cyclic").redistribute("cyclic(2)")""")
     choose(panel, "Field")
     says(panel, "boundary wall, in columns")
     choose(panel, "Rings")
-    notebook.run("run.resize('rows', 2); run.resize('rows', 1)")
+    notebook.run("""import time
+run.resize("rows", 2)
+while [len(ring.workers) for ring in run.rings if ring.module == "rows"] != [2]:
+    time.sleep(0.01)  # resize gives up waiting after two seconds
+run.resize("rows", 1)""")
     says(panel, "shrink rows: from 2 to 1 rank")
     machine = panel_of(notebook.start("%diel watch machine"))
     for text in (socket.gethostname()[:10], "socket 0", "rows[0]", "shared memory"):

@@ -49,12 +49,14 @@ def test_frames_share_a_message_which_has_their_bytes_and_two_texts_and_no_more(
         pictures = message["pictures"]
         plain = all(set(picture) == {"marks", "tiles", "delay"} for picture in pictures)
         plain = plain and all(len(picture["marks"]) <= 2 for picture in pictures)
-        return len(pictures) > 1 and plain and not message["around"] and (pictures, buffers)
+        # A first frame that the page has got already is left out, and the next keeps its delay.
+        several = len(pictures) > 1 and pictures[0]["delay"] == 0
+        return several and plain and not message["around"] and (pictures, buffers)
 
     pictures, [pixels] = until(lean, 60)
     browser.feed.close()
     assert len(pixels) == 128 * 256 * sum(len(picture["tiles"]) for picture in pictures)
-    assert pictures[0]["delay"] == 0 < pictures[1]["delay"]
+    assert pictures[1]["delay"] > 0
 
 
 def test_no_more_values_are_ordered_than_the_screen_has_pixels_for():

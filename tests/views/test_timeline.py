@@ -1,6 +1,7 @@
 """Sites, hosts and resizes: on the timeline, and in the Chrome trace."""
 
 import json
+import time
 from collections import defaultdict
 from itertools import pairwise
 
@@ -28,6 +29,7 @@ def resized(*sizes):
         mirror.apply(m.Resized(KEY, when, workers[:new], ()))
     states = [(state, mirror.began + n / 100) for n, state in enumerate(("Empty", "Running"))]
     mirror.apply(m.Snapshot(1, {KEY: tuple(states)}, (), {}, {}))
+    mirror.began = time.time() - len(sizes)  # however long the lines above took
     mirror.end()
     return run
 

@@ -73,7 +73,7 @@ def test_a_kernel_that_cannot_hear_while_a_cell_runs_still_sends_pictures(cluste
     browser = Browser(cluster.submit(one_module(counting)), "field", deaf=True)
     first, second = (browser.pictures.get(timeout=60) for _ in range(2))
     browser.feed.close()
-    assert first != second
+    assert (first[0]["serial"], second[0]["serial"]) == (1, 2) and first[0]["pictures"]
 
 
 def test_of_a_field_of_4000_by_4000_only_a_screenful_travels_for_each_frame(cluster):
@@ -191,15 +191,14 @@ def test_a_frame_holds_what_crossed_each_seam_and_the_boundaries_as_curves(clust
 
 def test_widgets_save_their_pictures_and_a_run_its_trace(cluster, tmp_path):
     def main(diel):
-        import time
-
+        diel.tuples.read("go", timeout=999)
         for step in diel.steps(2):
-            time.sleep(0.05 * diel.rank)
-            diel.barrier()
             diel.show("f", np.eye(4) * step)
 
-    run = cluster.run(one_module(main, 2))
-    field = views.Field(run)
+    run = cluster.submit(one_module(main, 2))
+    until(lambda: any(p.wait and p.rank == 0 for p in run.mirror.snapshot.positions))
+    run.put("go")
+    field = views.Field(run.wait())
     field.save_png(tmp_path / "f.png")
     field.save_gif(tmp_path / "f.gif")
     assert "f: 8 x 4 on 2 ranks of m; step 2; values from 0 to 1" in field.text()
