@@ -99,6 +99,11 @@ class Mirror:
     def failing(self) -> bool:
         return bool(self.failures or self.deadlocks or self._overflow)
 
+    def field_names(self) -> list[str]:
+        """Return them in the order of the results, whichever launch was the first to show one."""
+        with self.changed:
+            return sorted(self.fields, key=lambda name: self.observed.shown_by.get(name, ()))
+
     def apply(self, event: m.Message) -> None:
         with self.changed:
             if not self.over:
@@ -200,6 +205,7 @@ class Mirror:
                 self._frame(FieldFrame(event))
             case m.Offered():
                 self.fields.setdefault(event.field, None)
+                self.observed.offered(event)
             case m.Snapshot():
                 self.snapshot = event
                 self.observed.snapshot(event)

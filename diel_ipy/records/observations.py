@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
+from itertools import count
 from typing import Any, NamedTuple
 
 from diel_ipy.executive import messages as m
@@ -59,6 +60,9 @@ class Observations:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.reels: dict[str, Reel] = {}
+        self.shown_by: dict[str, tuple[LaunchKey, int]] = {}
+        """Each field's earliest launch, and a number that rises with each field of that launch."""
+        self._offers = count()
         self.done: Counter[int] = Counter()
         """How many launches of each group have finished; `failed` has those that did not."""
         self.failed: Counter[int] = Counter()
@@ -117,6 +121,10 @@ class Observations:
         for row in saved.get("samples", ()):
             edges = tuple(Edge(**edge) for edge in row["edges"])
             self.hear(m.Sampled(**{**row, "key": LaunchKey(**row["key"]), "edges": edges}))
+
+    def offered(self, event: m.Offered) -> None:
+        place = event.key, next(self._offers)
+        self.shown_by[event.field] = min(self.shown_by.get(event.field, place), place)
 
     def frame(self, frame: FieldFrame) -> None:
         if frame.name in self.reels or len(self.reels) < REELS:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import linecache
 import os
+import tokenize
 from collections.abc import Iterable, Sequence
 
 from diel_ipy.executive.facts import Place
@@ -27,12 +30,13 @@ class Places:
         lines = self._sources[place.filename].numbered_source.split("\n")
         return "".join(lines[place.line - 1 : place.line]).strip()
 
-    def innermost(self, stack: Sequence[Place]) -> str:
+    def innermost(self, stack: Sequence[Place], comment: bool = True) -> str:
         """Return "cell 4, line 3:  x = comm.recv()", or "" if the stack is not known."""
         own = users_own(stack, lambda place: place.filename)
         if not own:
             return ""
-        return f"{self.where(own[-1])}:  {self.text(own[-1])}".removesuffix(":  ")
+        text = self.text(own[-1]) if comment else _without_comment(self.text(own[-1]))
+        return f"{self.where(own[-1])}:  {text}".removesuffix(":  ")
 
     def traceback(self, stack: Sequence[Place]) -> list[str]:
         lines = []
@@ -41,3 +45,11 @@ class Places:
             lines.append(f"  {self.where(place)}{inside}")
             lines += [f"    {text}"] if (text := self.text(place)) else []
         return lines
+
+
+def _without_comment(line: str) -> str:
+    with contextlib.suppress(tokenize.TokenError, SyntaxError):  # the statement has more lines
+        for token in tokenize.generate_tokens(io.StringIO(line).readline):
+            if token.type == tokenize.COMMENT:
+                return line[: token.start[1]].rstrip()
+    return line

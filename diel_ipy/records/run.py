@@ -246,7 +246,7 @@ class Run(Steerable, Storable):
                 size = f"{module.smallest} to {size}" if module.elasticity else size
                 lines.append(f"  {name:{width}}  {size}: {', '.join(told)}")
             lines += [f"  ... and {len(planned) - 12:,} more modules"] * (len(planned) > 12)
-            lines += [f"  fields: {', '.join(mirror.fields)}"] * bool(mirror.fields)
+            lines += [f"  fields: {', '.join(mirror.field_names())}"] * bool(mirror.fields)
             lines += [f"  {counted(len(mirror.tuples), 'tuple')} left"] * bool(mirror.tuples)
             lines += [f"  {note}" for note in mirror.notes]
         if mirror.error:

@@ -65,7 +65,7 @@ def draw(mirror: Mirror, exchange: Exchange, pointer: Point | None) -> Scene:
     scene.text((MARGIN, 21), heading := title(exchange), size=LARGE, font="bold", room=400)
     if first.line:
         room = _RIGHT - MARGIN - 20 - min(text_width(heading, LARGE, "bold"), 400)
-        line = mirror.places.innermost([first.line])
+        line = mirror.places.innermost([first.line], comment=False)
         scene.text((_RIGHT, 22), line, "soft", SMALL, "end", "mono", room)
     more = f" ({ranks} of {first.size} ranks)" if first.size > ranks else ""
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _SERIES = ("#3995d3", "#ecaa38", "#59d0a6", "#d694bf", "#f0e770", "#c8b6f4", "#c8dfe7")
+SERIES = len(_SERIES)
 _FIXED = {
     **{f"series{number}": colour for number, colour in enumerate(_SERIES)},
     "black": "#14171c",
@@ -53,7 +54,7 @@ _LARGEST = 1e300
 
 def series(number: int) -> str:
     """Return the colour of the `number`-th module or rank. Black text is legible on each."""
-    return f"series{number % len(_SERIES)}"
+    return f"series{number % SERIES}"
 
 
 @cache

@@ -50,7 +50,7 @@ class FieldView(View):
         return bool(self.mirror.fields or self.mirror.observed.samples)
 
     def controls(self) -> list[Control]:
-        names = self._all_names()
+        names = self.mirror.field_names()
         if not names:
             return []
         found = [
@@ -99,7 +99,7 @@ class FieldView(View):
     def gif(self) -> bytes:
         """Return the kept frames as an animation, all on one colour scale."""
         if not (names := self.names()) or not (count := len(self._kept(names[0]))):
-            hint = nearest(self.only, self._all_names()) if self.only else ""
+            hint = nearest(self.only, self.mirror.field_names()) if self.only else ""
             raise DielError(f"run {self.run.number} has no frames to replay.{hint}")
         for name in names:
             for frame in self._kept(name):
@@ -109,19 +109,15 @@ class FieldView(View):
 
     def describe(self) -> str:
         lines = []
-        for name in self._all_names():
+        for name in self.mirror.field_names():
             if frame := self.mirror.fields[name]:
                 lines.append(f"{name}: {self._origin(frame)}; {standing(frame)}; {_spread(frame)}")
         lines += boundaries.describe(boundaries.sampled(self.mirror))
         return "\n".join(lines) or "No field has been shown."
 
-    def _all_names(self) -> list[str]:
-        with self.mirror.changed:
-            return list(self.mirror.fields)
-
     def names(self) -> list[str]:
         """Return those of the fields that it draws."""
-        names = [name for name in self._all_names() if self.only in (None, name)]
+        names = [name for name in self.mirror.field_names() if self.only in (None, name)]
         return names[: 1 if self.apart else _SIDE_BY_SIDE]
 
     def _kept(self, name: str) -> list[FieldFrame]:

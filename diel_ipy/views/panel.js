@@ -57,8 +57,10 @@ const CONTROLS = {
     const input = element("select", "");
     input.onchange = () => act(input.selectedIndex);
     const update = ({ choices, value }, settled) => {
-      if (input.length !== choices.length) {
+      if (input.length !== choices.length || choices.some((text, n) => text !== input[n].textContent)) {
+        const chosen = input.selectedIndex;
         input.replaceChildren(...choices.map((text) => new Option(text)));
+        input.selectedIndex = chosen;
       }
       if (settled) input.selectedIndex = value;
     };

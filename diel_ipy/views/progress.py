@@ -29,8 +29,7 @@ class ProgressLine:
 
     def update(self) -> None:
         mirror = self._run.mirror
-        with mirror.changed:
-            frame = next(filter(None, mirror.fields.values()), None)
+        frame = next(filter(None, map(mirror.fields.get, mirror.field_names())), None)
         told = [standing(frame)] if frame else []
         told += [state_of(self._run)] if mirror.held else []
         self._bar.n = mirror.done

@@ -15,11 +15,15 @@ from diel_ipy.records.explanations import ranges
 from diel_ipy.records.launches import Decision, RingRecord
 from diel_ipy.records.mirror import Mirror
 from diel_ipy.records.stays import stays
-from diel_ipy.views.colours import series
+from diel_ipy.views.colours import SERIES, series
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Point, Scene, text_width
 from diel_ipy.views.wording import duration
 
 _BARS, _MARKS, _TOLD = 600, 200, 12
+_LOOKS = 2 * SERIES
+"""When the colours run out, they come again, underlined."""
+_COUNT = 100
+"""The room that the key keeps for counting the modules that it leaves out."""
 _RIGHT = WIDTH - MARGIN
 _ACTIONS = {"grow": "green", "shrink": "red", "keep": "soft"}
 
@@ -41,6 +45,7 @@ class Timeline:
         ended = [ring.times[0] for ring in self._rings if ring.state == "Out"]
         self._start = 0.0 if self._every else min(ended, default=0.0)
         self._left = MARGIN + 84.0
+        self._looks = {name: n % _LOOKS for n, name in enumerate(mirror.workflow.modules)}
 
     def draw(self, scene: Scene, y: float, pointer: Point | None) -> float:
         """Draw it from the height `y`, and return where it ends."""
@@ -48,7 +53,7 @@ class Timeline:
             return y
         title = "Workers" if self._every else f"The last {len(rings)} launches"
         scene.heading((MARGIN, y + 10), title)
-        self._draw_key(scene, y + 10)
+        y += self._draw_key(scene, y + 10, MARGIN + max(text_width(title, SMALL, "bold"), 84))
         decisions = [d for d in _resizings(self._mirror) if d.time >= self._start]
         top = y + (44 if decisions else 26)
         tops, lane = self._draw_lanes(scene, top)
@@ -89,7 +94,7 @@ class Timeline:
     def _draw_ring(
         self, scene: Scene, ring: RingRecord, tops: dict[Address, float], lane: float
     ) -> None:
-        colour, states, gap = self._colour(ring.module), dict(ring.states), min(lane / 10, 2)
+        look, states, gap = self._looks[ring.module], dict(ring.states), min(lane / 10, 2)
         out = states.get("Out", self._now)
         unheard = ring.state == "Accumulating"  # a young ring may have got further
         running = ring.times[0] if unheard else states.get("Running", out)
@@ -99,9 +104,9 @@ class Timeline:
             top, left = tops[ring.site, worker] + gap, self._x(came)
             begun, right = self._x(max(running, came)), self._x(min(left_at, out))
             if begun - left > 1:  # the ring is forming
-                scene.rect(Box(left, top, begun - left, lane - 2 * gap), colour, opacity=0.35)
+                scene.rect(Box(left, top, begun - left, lane - 2 * gap), series(look), opacity=0.35)
             bar = Box(begun, top, max(right - begun - 1, 1), lane - 2 * gap)
-            scene.rect(bar, colour, "red" * failed, min(3, bar.width / 3, gap), width=2.5)
+            _draw_bar(scene, bar, look, min(3, bar.width / 3, gap), failed)
             if lane >= 18 and bar.width > 48:
                 scene.text((bar.x + 6, bar.centre[1]), label, "black", SMALL, room=bar.width - 8)
 
@@ -136,15 +141,23 @@ class Timeline:
         member = f" #{ring.member}" if group.members > 1 else ""
         return member + (f" {ring.iteration}" if group.iterations > 1 else "")
 
-    def _colour(self, module: str) -> str:
-        return series(list(self._mirror.workflow.modules).index(module))
-
-    def _draw_key(self, scene: Scene, y: float) -> None:
-        x = float(_RIGHT)
-        for module in reversed(list(dict.fromkeys(ring.module for ring in self._rings))[-7:]):
-            if (x := x - min(text_width(module, SMALL), 140) - 30) > 250:
-                scene.rect(Box(x + 10, y - 7, 14, 14), self._colour(module), radius=3)
-                scene.text((x + 29, y), module, "soft", SMALL, room=141)
+    def _draw_key(self, scene: Scene, y: float, left: float) -> float:
+        """Name the modules that fit and can be told apart. Return the height that this adds."""
+        latest = {self._looks[ring.module]: ring.module for ring in self._rings}
+        unnamed = len({ring.module for ring in self._rings})
+        x, below = left, 0
+        for look, module in sorted(latest.items()):
+            width = min(text_width(module, SMALL), 140) + 32
+            if x + width + _COUNT * (unnamed > 1) > _RIGHT:
+                if below:
+                    break
+                x, below = left, 20
+            _draw_bar(scene, Box(x, y + below - 7, 14, 14), look, 3)
+            scene.text((x + 19, y + below), module, "soft", SMALL, room=141)
+            x, unnamed = x + width, unnamed - 1
+        if unnamed:
+            scene.text((x, y + below), f"and {unnamed} more", "soft", SMALL)
+        return below
 
 
 def _recent(mirror: Mirror) -> list[RingRecord]:
@@ -187,6 +200,13 @@ def _sizes(decision: Decision) -> str:
 
 def _wrapped(text: str, room: float) -> list[str]:
     return textwrap.wrap(text, int(room / text_width("n", SMALL)), max_lines=2, placeholder="…")
+
+
+def _draw_bar(scene: Scene, bar: Box, look: int, radius: float, failed: bool = False) -> None:
+    scene.rect(bar, series(look), "red" * failed, radius, width=2.5)
+    if look >= SERIES and bar.width > 3:
+        foot = min(bar.height / 4, 3.5)
+        scene.rect(Box(bar.x, bar.bottom - foot, bar.width, foot), "ink")
 
 
 def _draw_mark(scene: Scene, at: Point, action: str) -> None:

@@ -45,9 +45,9 @@ class Nobody:
         self.send = self.cancel = self.heard.append
 
 
-def imagined(size=1, *events):
-    """A run that only hears of events, with no cluster behind it."""
-    request = prepare(one_module("pass", size), {}, None, None)
+def imagined(flow=1, *events):
+    """A run that only hears of events, with no cluster behind it. `flow` may be a module's size."""
+    request = prepare(one_module("pass", flow) if isinstance(flow, int) else flow, {}, None, None)
     for event in events:
         request.mirror.apply(event)
     return dl.Run(request.mirror, request.serialiser, Nobody())

@@ -146,10 +146,11 @@ def test_recording_is_bounded_and_leaves_nothing_on_the_communicator(cluster):
 def test_errors_and_deadlocks_read_as_they_do_without_recording(cluster):
     with pytest.raises(dl.DielError, match="bcast has root 9"):
         recorded(cluster, "diel.comm.bcast(1, root=9)", 2)
-    with pytest.raises(dl.DeadlockError, match=r"waits in recv from m\[1\]") as caught:
-        recorded(cluster, "x = diel.comm.recv(source=1 - diel.rank)", 2)
+    with pytest.raises(dl.DeadlockError, match=r"waits in recv from m\[1\].*# both") as caught:
+        recorded(cluster, "x = '#', diel.comm.recv(  # both wait\nsource=1 - diel.rank)", 2)
     shown = texts(Board(caught.value.run).traffic.draw())
-    assert "it never returned" in shown and any("x = diel.comm.recv(" in text for text in shown)
+    assert "it never returned" in shown
+    assert "module m, line 1:  x = '#', diel.comm.recv(" in shown
     with pytest.raises(dl.DielError, match="numbered from 1"):
         views.Traffic(caught.value.run, call=0)
 

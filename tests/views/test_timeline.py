@@ -3,16 +3,21 @@
 import json
 import time
 from collections import defaultdict
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import one_module, until
 from views.stage import KEY, assert_fits, imagined, pilots, texts
 
+import diel_ipy as dl
 from diel_ipy.executive import messages as m
 from diel_ipy.records.trace import chrome_trace
 from diel_ipy.views.board import Board
+from diel_ipy.views.scene import Scene
+from diel_ipy.views.timeline import Timeline
 
 
 def resized(*sizes):
@@ -102,6 +107,27 @@ def test_workers_with_the_same_number_on_two_sites_have_lanes_under_their_own_ho
     assert len(bars(scene)) == 4 and "hpc · node1: workers 1" in view.describe()
     events = assert_valid_trace(chrome_trace(run.mirror, 1.0))
     assert sum(event["name"] == "thread_name" for event in events) == 4
+
+
+@pytest.mark.parametrize(
+    ("count", "letters", "named"), [(7, 5, 7), (9, 6, 9), (14, 4, 14), (40, 3, 14), (9, 30, 8)]
+)
+def test_the_key_tells_each_module_that_it_names_apart_and_counts_the_rest(count, letters, named):
+    flow, names = dl.Workflow(), [f"{n:02}".rjust(letters, "m") for n in range(count)]
+    for name in names:
+        flow.module(name, source="pass")
+    flow.group("g", names)
+    started = [m.Started(KEY._replace(position=n), (("a", n),), 0.0, "") for n in range(count)]
+    scene = Scene(100)
+    Timeline(imagined(flow, *started).mirror, 1.0)._draw_key(scene, 10, 100)
+    assert_fits(scene)
+    looks = [
+        tuple(mark[2] for mark in marks)
+        for kind, marks in groupby(scene.marks, itemgetter(0))
+        if kind == "rect"
+    ]
+    assert len(set(looks)) == len(looks) == named
+    assert texts(scene)[named:] == [f"and {count - named} more"] * (count > named)
 
 
 def test_the_trace_of_a_real_ensemble_with_long_waits_is_valid(cluster):

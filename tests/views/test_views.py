@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import one_module, until
-from views.stage import Browser, assert_fits, frame, imagined, sixty_four, texts
+from views.stage import KEY, Browser, assert_fits, frame, imagined, sixty_four, texts
 
 import diel_ipy as dl
 from diel_ipy import views
@@ -152,6 +152,19 @@ def test_the_colour_scale_does_not_shrink_with_the_values():
     run = imagined(1, frame([np.array([[0, 100.0]])]))
     run.mirror.apply(frame([np.array([[0, 50.0]])], step=2))
     assert Board(run).field.draw().images[0][1].tolist() == [[0, LEVELS // 2]]
+
+
+@pytest.mark.parametrize("members", [(0, 1), (1, 0)])
+def test_fields_keep_their_order_whichever_launch_shows_first_also_once_saved(members, tmp_path):
+    run, shown = imagined(), {0: ("sea", "ice"), 1: ("air", "ice")}
+    for member in members:
+        for name in shown[member]:
+            run.mirror.apply(m.Offered(KEY._replace(member=member), name, None))
+    run.mirror.end()
+    run.save(tmp_path / "run.h5")
+    for one in (run, dl.load_run(tmp_path / "run.h5")):
+        assert Board(one).field.names() == ["sea", "ice", "air"]
+        assert "fields: sea, ice, air" in repr(one)
 
 
 def test_a_run_that_was_cut_short_does_not_pass_off_an_early_frame_as_its_last():

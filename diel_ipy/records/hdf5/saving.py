@@ -193,8 +193,8 @@ class _Saver:
             yield {"launch": tuple(key[1:]), "ranks": ranks}
 
     def _fields(self) -> Iterator[tuple[str, Row | None]]:
-        for name, last in self._mirror.fields.items():
-            frame = self._mirror.whole_fields.get(name, last)
+        for name in self._mirror.field_names():
+            frame = self._mirror.whole_fields.get(name, self._mirror.fields[name])
             try:
                 yield name, frame_row(frame) if frame else None
             except DielError:  # its blocks do not fit together, so it could never be seen
