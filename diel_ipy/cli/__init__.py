@@ -33,4 +33,4 @@ def main(words: Sequence[str] | None = None) -> int:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return 2 if isinstance(error, WorkflowError) else 1
     except KeyboardInterrupt:
-        return 130
+        return batch.INTERRUPTED

@@ -175,7 +175,7 @@ def _check_place(file: str | None) -> None:
         path = Path(os.path.expanduser(file))
         if len(os.fsencode(path.name)) > 200:
             raise WorkflowError(f"cannot save to {file!r:.60}...: the name is too long.")
-        if not (os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)):
+        if not files.can_create(path):
             raise WorkflowError(f"cannot save to {file!r}: its folder is missing or read-only.")
         if path.exists() and not files.holds(path, files.RUN):
             raise WorkflowError(f"cannot save to {file!r}: that exists, and is not a saved run.")

@@ -17,7 +17,7 @@ from diel_ipy.cluster.jobs import batch
 from diel_ipy.cluster.limits import Quota
 from diel_ipy.cluster.setup import Setup, SetupOptions, profiles
 from diel_ipy.errors import ClusterError, DielError, counted
-from diel_ipy.records.explanations import size_text
+from diel_ipy.records.wording import size_text
 from diel_ipy.workflow import Workflow
 
 _SWAP = """

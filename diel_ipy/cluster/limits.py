@@ -8,7 +8,7 @@ from pathlib import Path
 
 from diel_ipy.engine.quota import Limits
 from diel_ipy.errors import ClusterError, counted
-from diel_ipy.records.explanations import size_text
+from diel_ipy.records.wording import size_text
 from diel_ipy.workflow.plan import Plan
 
 WORKER_MEMORY = 70_000_000

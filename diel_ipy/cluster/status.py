@@ -14,7 +14,7 @@ import psutil
 from diel_ipy.cluster.setup import Setup
 from diel_ipy.cluster.site_life import SiteLife
 from diel_ipy.errors import counted
-from diel_ipy.records.explanations import size_text
+from diel_ipy.records.wording import size_text
 
 
 class SiteStatus(NamedTuple):

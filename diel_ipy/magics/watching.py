@@ -3,9 +3,9 @@
 from typing import Any
 
 from diel_ipy.arguments import Commands
-from diel_ipy.errors import DielError, WorkflowError, nearest
+from diel_ipy.errors import DielError
 from diel_ipy.magics.notebook import Call
-from diel_ipy.views import NAMES
+from diel_ipy.views import NAMES, check_names
 
 
 def add_commands(commands: Commands) -> None:
@@ -24,10 +24,7 @@ def watch(call: Call) -> None:
     from diel_ipy.views import stand
 
     names = call.scope.texts(call.arguments.views)
-    for name in (name for name in names if name not in NAMES):
-        raise WorkflowError(
-            f"there is no view {name!r}. The views are {', '.join(NAMES)}.{nearest(name, NAMES)}"
-        )
+    check_names(names)
     for chosen in [[name] for name in names] or [[]]:
         if chosen == ["machine"]:
             stand.watch_machine(_run_if_any(call), call.notebook.cluster.pilots)

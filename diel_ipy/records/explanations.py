@@ -2,34 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 
 from diel_ipy.errors import DeadlockError, DielError, ModuleError, RunTimeoutError, counted
 from diel_ipy.executive.facts import Deadlock, Failure, LaunchKey, Position
 from diel_ipy.executive.messages import Failed
 from diel_ipy.records.launches import launch_label, module_of
 from diel_ipy.records.places import Places
+from diel_ipy.records.wording import ranges, size_text
 from diel_ipy.workflow.plan import Plan
 
 _MOST = 20
 _STALE = "  A resize gives a distributed array new memory. Read a.local and a.padded in each step."
-
-
-def ranges(numbers: Iterable[int]) -> str:
-    """Return "0-2, 5"."""
-    runs = groupby(enumerate(sorted(set(numbers))), lambda item: item[1] - item[0])
-    spans = [[number for _, number in run] for _, run in runs]
-    texts = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
-    return ", ".join(texts[:200]) + ", ..." * (len(texts) > 200)
-
-
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5 or unit == "GB":
-            break
-        size /= 1000
-    return f"{size:.3g} {unit}" if size < 999.5 else f"{size:,.0f} {unit}"
 
 
 class Explainer:

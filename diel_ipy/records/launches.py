@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from diel_ipy.executive.facts import LaunchKey
+from diel_ipy.executive.facts import Activity, LaunchKey
 from diel_ipy.workflow.plan import Plan
 
 
@@ -69,10 +69,14 @@ class RingRecord:
         )
 
 
+RESIZINGS = ("grow", "shrink", "keep")
+"""The actions of the resource manager's decisions."""
+
+
 class Decision(NamedTuple):
     time: float
     action: str
-    """"start", "wait", "skip" or "requeue"; from the resource manager "grow", "shrink", "keep"."""
+    """"start", "wait", "skip" or "requeue"; or one of `RESIZINGS`."""
     group: str
     member: int | None
     workers: tuple[int, ...]
@@ -106,3 +110,13 @@ def launch_label(plan: Plan, key: LaunchKey, ranks: object = None) -> str:
     extras = [f"member {key.member}"] * (group.members > 1)
     extras += [f"iteration {key.iteration}"] * (group.iterations > 1)
     return f"{label} ({', '.join(extras)})" if extras else label
+
+
+def add_traffic(
+    traffic: dict[tuple[tuple[str, int], tuple[str, int]], list[int]],
+    target: tuple[str, int],
+    activity: Activity,
+) -> None:
+    for source, (messages, size) in activity.heard.items():
+        before = traffic.get((source, target), [0, 0])
+        traffic[source, target] = [before[0] + messages, before[1] + size]

@@ -5,28 +5,26 @@ from __future__ import annotations
 import threading
 import time
 from array import array
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from diel_ipy.errors import DielError, WorkerLostError, counted
+from diel_ipy.errors import DielError, WorkerLostError
 from diel_ipy.executive import batches
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import (
-    Activity,
     Address,
     Deadlock,
     Dials,
     LaunchKey,
     Pilot,
     Position,
-    Unreceived,
 )
 from diel_ipy.executive.ring import STATES
-from diel_ipy.records.explanations import Explainer
 from diel_ipy.records.frames import FieldFrame
-from diel_ipy.records.launches import Decision, RingRecord, launch_label, module_of
+from diel_ipy.records.launches import Decision, RingRecord, add_traffic, launch_label, module_of
 from diel_ipy.records.observations import Observations
+from diel_ipy.records.outcome import Leftovers, error_of
 from diel_ipy.records.places import Places
 from diel_ipy.records.transcript import Transcript
 from diel_ipy.serialise import Packed
@@ -84,11 +82,10 @@ class Mirror:
         self.transcript = Transcript()
         self.notes: list[str] = []
         self.places = Places(workflow.modules.values(), options.folder)
-        self.explainer = Explainer(plan, self.places)
         self.stopped: dict[tuple[LaunchKey, int], Position] = {}
-        self._stop: tuple[str, float] | None = None
-        self._overflow: m.Overflowed | None = None
-        self._unreceived: Counter[tuple[str, str, str]] = Counter()
+        self.stop: tuple[str, float] | None = None
+        self.overflow: m.Overflowed | None = None
+        self._unreceived = Leftovers()
         self._shared: dict[Any, Any] = {}
 
     @property
@@ -97,7 +94,7 @@ class Mirror:
 
     @property
     def failing(self) -> bool:
-        return bool(self.failures or self.deadlocks or self._overflow)
+        return bool(self.failures or self.deadlocks or self.overflow)
 
     def field_names(self) -> list[str]:
         """Return them in the order of the results, whichever launch was the first to show one."""
@@ -132,8 +129,8 @@ class Mirror:
 
     def stopping(self, reason: str, seconds: float = 0.0) -> None:
         """Note that the run has been told to stop: "cancel", or a "timeout" of `seconds`."""
-        if self._stop is None and (self.options.keep_going or not self.failing):
-            self._stop = reason, seconds
+        if self.stop is None and (self.options.keep_going or not self.failing):
+            self.stop = reason, seconds
 
     def end(self, error: DielError | None = None) -> None:
         """End the run, with `error` unless it was already ending for a reason of its own."""
@@ -147,48 +144,16 @@ class Mirror:
                 ring.times.extend([self.seconds] * (len(ring.names) - len(ring.times)))
             self.live.clear()
             self.transcript.release(final=True)
-            self._report_unreceived()
+            for text in self._unreceived.notes():
+                self.note(text)
             for finish in self.finishers:
                 finish(self)
-            self.error = self._outcome(error or self.lost)
+            self.error = error_of(self, error or self.lost)
             finished = self.done == self.plan.launches
             self.state = "failed" if self.error else "done" if finished else "cancelled"
             for record in self.recorders:
                 record(self)
             self.changed.notify_all()
-
-    def _with_failures(self, error: DielError) -> DielError:
-        """A run that kept going may have had failures before what ended it."""
-        if self.failures and self.options.keep_going:
-            earlier = self.explainer.failure(self.failures, self.transcript.last_lines, [])
-            error.args = (f"{error}\nBefore that, {earlier}",)
-        return error
-
-    def _outcome(self, given: DielError | None) -> DielError | None:
-        if self._stop and self.done < self.plan.launches:
-            reason, seconds = self._stop
-            positions = [self.stopped[key] for key in sorted(self.stopped)]
-            if reason == "timeout":
-                return self._with_failures(self.explainer.timeout(seconds, positions))
-            if self.failures and self.options.keep_going:
-                failed = counted(len({failed.key for failed in self.failures}), "ring")
-                self.note(f"{failed} had failed before it was cancelled; see run.table().")
-            return None
-        if self._overflow:
-            return self.explainer.overflow(self._overflow.users, self.options.tuple_memory)
-        if given and (self.options.keep_going or not self.failing):
-            return self._with_failures(given)
-        deadlocks = [self.explainer.deadlock(deadlock) for deadlock in self.deadlocks]
-        if not self.failures:
-            return deadlocks[0] if deadlocks else None
-        more = [f"There was also a deadlock: {deadlock}" for deadlock in deadlocks[:3]]
-        if self.options.keep_going:
-            skipped = self.plan.launches - len(self.rings)
-            more.append(
-                f"Of {self.plan.launches:,} launches, {self.done:,} finished and {skipped:,} were"
-                " skipped. The error's .run has the results."
-            )
-        return self.explainer.failure(self.failures, self.transcript.last_lines, more)
 
     def _apply(self, event: m.Message) -> None:
         match event:
@@ -232,9 +197,9 @@ class Mirror:
             case m.Stopped():
                 self.stopped[event.position.key, event.position.rank] = event.position
             case m.Overflowed():
-                self._overflow = event
+                self.overflow = event
             case m.Leftovers():
-                self._count_unreceived(event.unreceived)
+                self._unreceived.add(event.unreceived)
             case m.Paused():
                 self.state = "paused" if event.paused else "running"
                 self.answered = event.serial
@@ -341,26 +306,3 @@ class Mirror:
         # Of launches that show the same field, the last in the results' order has the last word.
         if frame.whole and (kept is None or kept.key <= frame.key):
             self.whole_fields[frame.name] = frame
-
-    def _count_unreceived(self, unreceived: tuple[Unreceived, ...]) -> None:
-        for source, target, what, messages in unreceived:
-            crowded = len(self._unreceived) >= 10 and (source, target, what) not in self._unreceived
-            self._unreceived[
-                ("other ranks", "others", "") if crowded else (source, target, what)
-            ] += messages
-
-    def _report_unreceived(self) -> None:
-        for (source, target, what), messages in self._unreceived.items():
-            were = "was" if messages == 1 else "were"
-            sent = f"{counted(messages, 'message')} from {source} to {target} {what}".rstrip()
-            self.note(f"{sent} {were} never received.")
-
-
-def add_traffic(
-    traffic: dict[tuple[tuple[str, int], tuple[str, int]], list[int]],
-    target: tuple[str, int],
-    activity: Activity,
-) -> None:
-    for source, (messages, size) in activity.heard.items():
-        before = traffic.get((source, target), [0, 0])
-        traffic[source, target] = [before[0] + messages, before[1] + size]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from diel_ipy.executive import messages as m
-from diel_ipy.executive.facts import Activity, Edge, Glance, LaunchKey, Place, Rank
+from diel_ipy.executive.facts import Activity, Glance, LaunchKey, Rank
 from diel_ipy.records.frames import FieldFrame
 from diel_ipy.records.launches import module_of
 from diel_ipy.workflow.plan import Plan
@@ -48,12 +48,6 @@ class Reel:
         while len(self.frames) > FRAMES or self._size > FRAME_BYTES:
             del self.frames[1::2]
             self._size, self._spacing = sum(kept.size for kept in self.frames), 2 * self._spacing
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "_fields"):
-        return {name: _plain(field) for name, field in value._asdict().items()}
-    return tuple(map(_plain, value)) if isinstance(value, tuple) else value
 
 
 class Observations:
@@ -102,25 +96,6 @@ class Observations:
             rank = event.size
             while self.samples.pop((module, rank), None):  # the ring has shrunk
                 rank += 1
-
-    def saved(self) -> dict[str, Any]:
-        """Return what `hear` has kept, as plain data."""
-        kept: dict[str, list[Any]] = {"calls": self.calls, "handshakes": self.handshakes}
-        kept |= {"transfers": self.transfers, "samples": list(self.samples.values())}
-        return {name: [_plain(event) for event in events] for name, events in kept.items()}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        for row in saved.get("calls", ()):
-            line = row["line"] and Place(**row["line"])
-            self.hear(m.Called(**{**row, "key": LaunchKey(**row["key"]), "line": line}))
-        for row in saved.get("handshakes", ()):
-            self.hear(m.Handshake(**row))
-        for row in saved.get("transfers", ()):
-            sides = {side: m.Ownership(**row[side]) for side in ("source", "target")}
-            self.hear(m.ArrayMoved(**{**row, "key": LaunchKey(**row["key"]), **sides}))
-        for row in saved.get("samples", ()):
-            edges = tuple(Edge(**edge) for edge in row["edges"])
-            self.hear(m.Sampled(**{**row, "key": LaunchKey(**row["key"]), "edges": edges}))
 
     def offered(self, event: m.Offered) -> None:
         place = event.key, next(self._offers)

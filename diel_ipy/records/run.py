@@ -16,8 +16,8 @@ from diel_ipy.errors import DielError, RunTimeoutError, counted, nearest
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.matching import stored_tuple
 from diel_ipy.records.frames import PIXELS
-from diel_ipy.records.launches import Decision, RingRecord, Traffic, module_of
-from diel_ipy.records.mirror import Mirror, add_traffic
+from diel_ipy.records.launches import Decision, RingRecord, Traffic, add_traffic, module_of
+from diel_ipy.records.mirror import Mirror
 from diel_ipy.records.observations import REELS
 from diel_ipy.records.results import Results
 from diel_ipy.records.steerable import Steerable
@@ -37,6 +37,16 @@ class Control(Protocol):
 
     def send(self, message: m.Message) -> None: ...
     def cancel(self, run: int) -> None: ...
+
+
+class Nobody:
+    """The `Control` of a run that had ended before it was made, such as a loaded one."""
+
+    def send(self, message: m.Message) -> None:
+        pass
+
+    def cancel(self, run: int) -> None:
+        pass
 
 
 class Run(Steerable, Storable):

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from diel_ipy.executive.facts import Address, Rank
-from diel_ipy.records.launches import launch_label
+from diel_ipy.records.launches import RESIZINGS, launch_label
 from diel_ipy.records.mirror import Mirror
 from diel_ipy.records.stays import stays
 
@@ -56,7 +56,7 @@ def chrome_trace(mirror: Mirror, now: float) -> str:
             start, end = max(span.start - mirror.began, first), min(span.end - mirror.began, last)
             if end > start:
                 add(worker, "wait", span.call, start, end)
-    for decision in (one for one in decisions if one.action in ("grow", "shrink", "keep")):
+    for decision in (one for one in decisions if one.action in RESIZINGS):
         numbers = {word: n for word, n in decision.numbers.items() if math.isfinite(n)}
         place = {"pid": 1, "tid": _THREADS, "ts": max(round(decision.time * 1e6), 0), "s": "g"}
         told = {"name": f"{decision.action} {decision.group}", "cat": "size"}

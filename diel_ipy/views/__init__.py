@@ -6,7 +6,10 @@ Each view draws a `Scene`. The browser paints that while it is live, and Pillow 
 from __future__ import annotations
 
 import importlib
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+
+from diel_ipy.errors import WorkflowError, nearest
 
 if TYPE_CHECKING:
     from diel_ipy.views.widgets import (
@@ -24,6 +27,15 @@ __all__ = ["Arrays", "Field", "Handshake", "Machine", "Panel", "Rings", "Traffic
 
 NAMES = ("field", "rings", "tuples", "traffic", "arrays", "machine")
 """The views, as `%diel watch` names them."""
+
+
+def check_names(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in NAMES:
+            raise WorkflowError(
+                f"there is no view {name!r}. The views are {', '.join(NAMES)}."
+                + nearest(name, NAMES)
+            )
 
 
 def __getattr__(name: str) -> Any:

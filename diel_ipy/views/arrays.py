@@ -11,7 +11,7 @@ from typing import Any
 from diel_ipy.errors import counted
 from diel_ipy.executive.messages import ArrayMoved, Ownership
 from diel_ipy.records import Run
-from diel_ipy.records.explanations import size_text
+from diel_ipy.records.wording import size_text
 from diel_ipy.views.colours import series
 from diel_ipy.views.scene import LARGE, MARGIN, SMALL, WIDTH, Box, Scene, text_width
 from diel_ipy.views.view import Control, View

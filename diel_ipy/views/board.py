@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from diel_ipy.errors import DielError, nearest
+from diel_ipy.errors import DielError
 from diel_ipy.records import Run
-from diel_ipy.views import NAMES, steering, stills, wording
+from diel_ipy.views import check_names, steering, stills, wording
 from diel_ipy.views.arrays import ArraysView
 from diel_ipy.views.field import FieldView
 from diel_ipy.views.machine import MachineView
@@ -26,9 +26,7 @@ class Board:
     def __init__(self, run: Run, names: Sequence[str] = ()) -> None:
         if not isinstance(run, Run):
             raise DielError(f"a view needs a Run, such as %diel run returns, not {run!r:.60}.")
-        for name in names:
-            if name not in NAMES:
-                raise DielError(f"there is no view {name!r}.{nearest(name, NAMES)}")
+        check_names(names)
         self.run, self._names = run, names
         self.field, self.traffic, self.arrays = FieldView(run), TrafficView(run), ArraysView(run)
         others = (RingsView(run), TuplesView(run), self.traffic, self.arrays, MachineView(run))

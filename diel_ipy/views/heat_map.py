@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from diel_ipy.executive.facts import Edge
-from diel_ipy.records.explanations import size_text
 from diel_ipy.records.frames import PIXELS, FieldFrame, Part
+from diel_ipy.records.wording import size_text
 from diel_ipy.views.colours import LEVELS, MARKED, Scale, marked, series
 from diel_ipy.views.plots import Plot, short
 from diel_ipy.views.scene import SMALL, Box, Point, Scene

@@ -7,15 +7,16 @@ import math
 from collections.abc import Mapping
 from heapq import nlargest
 from socket import gethostname
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
 from diel_ipy.errors import counted
 from diel_ipy.executive.facts import Address, Pilot
 from diel_ipy.records import Run
-from diel_ipy.records.explanations import ranges, size_text
 from diel_ipy.records.mirror import Mirror
+from diel_ipy.records.run import Nobody
+from diel_ipy.records.wording import ranges, size_text
 from diel_ipy.serialise import Serialiser
 from diel_ipy.views.colours import series
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Scene, text_width
@@ -78,8 +79,7 @@ def without_a_run(pilots: Mapping[Address, Pilot]) -> Run:
     mirror = Mirror(0, Workflow(), Plan((), (), {}), Options("", (), {}, 0))
     mirror.pilots = dict(pilots)
     mirror.end()
-    nobody: Any = None
-    return Run(mirror, Serialiser(), nobody)
+    return Run(mirror, Serialiser(), Nobody())
 
 
 class MachineView(View):

@@ -11,8 +11,8 @@ from diel_ipy.errors import counted
 from diel_ipy.executive.facts import LaunchKey, Position
 from diel_ipy.executive.ring import STATES
 from diel_ipy.executive.steering import LIMIT, PAUSE
-from diel_ipy.records.explanations import ranges
 from diel_ipy.records.launches import launch_label, module_of
+from diel_ipy.records.wording import ranges
 from diel_ipy.views import groups, timeline
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Scene, text_width
 from diel_ipy.views.view import View

@@ -11,10 +11,10 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from diel_ipy.executive.facts import Address
-from diel_ipy.records.explanations import ranges
-from diel_ipy.records.launches import Decision, RingRecord
+from diel_ipy.records.launches import RESIZINGS, Decision, RingRecord
 from diel_ipy.records.mirror import Mirror
 from diel_ipy.records.stays import stays
+from diel_ipy.records.wording import ranges
 from diel_ipy.views.colours import SERIES, series
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Point, Scene, text_width
 from diel_ipy.views.wording import duration
@@ -185,7 +185,7 @@ def _by_host(mirror: Mirror, workers: Iterable[Address]) -> list[tuple[str, list
 
 
 def _resizings(mirror: Mirror) -> list[Decision]:
-    return [decision for decision in mirror.decisions if decision.action in _ACTIONS]
+    return [decision for decision in mirror.decisions if decision.action in RESIZINGS]
 
 
 def _told(decision: Decision) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 
 from diel_ipy.errors import counted
 from diel_ipy.records import Run
-from diel_ipy.records.explanations import size_text
 from diel_ipy.records.launches import Traffic, module_of
 from diel_ipy.records.trace import chrome_trace
+from diel_ipy.records.wording import size_text
 from diel_ipy.views.colours import Scale
 from diel_ipy.views.lessons import Calls, Handshakes, Lesson
 from diel_ipy.views.scene import MARGIN, SMALL, WIDTH, Box, Scene, text_width

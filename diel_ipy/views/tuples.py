@@ -12,8 +12,8 @@ from diel_ipy.executive.glances import ROWS, passes
 from diel_ipy.executive.messages import FilterTuples
 from diel_ipy.executive.tuple_space import preview
 from diel_ipy.records import Run
-from diel_ipy.records.explanations import size_text
 from diel_ipy.records.launches import module_of
+from diel_ipy.records.wording import size_text
 from diel_ipy.views.colours import Scale
 from diel_ipy.views.plots import Plot
 from diel_ipy.views.scene import LARGE, MARGIN, SMALL, WIDTH, Box, Scene

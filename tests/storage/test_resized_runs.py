@@ -6,6 +6,7 @@ import pytest
 from support import one_module, until
 
 import diel_ipy as dl
+from diel_ipy.records.hdf5.observations import events_row
 
 
 def elastic(diel):
@@ -37,7 +38,7 @@ def test_a_resized_run_is_saved_whole(resized, check_same):
     assert loaded.decisions == resized.decisions and any(d.numbers for d in loaded.decisions)
     assert loaded.mirror.pilots == resized.mirror.pilots != {}
     assert loaded.mirror.options.record_calls
-    check_same(loaded.mirror.observed.saved(), resized.mirror.observed.saved())
+    check_same(events_row(loaded.mirror.observed), events_row(resized.mirror.observed))
     assert loaded.read("whole").tolist() == np.arange(20).reshape(5, 4).tolist()
     assert "pickle" not in _types_in("run.h5", "pilots", "observed", "rings", "decisions")
     assert dl.history(last=1)[0].rings == resized.rings

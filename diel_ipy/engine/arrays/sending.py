@@ -11,7 +11,7 @@ from diel_ipy.executive.facts import Need, Wait
 from diel_ipy.executive.messages import ArrayOffered, ArraysHeld, Portion, Stream
 from diel_ipy.layouts.distribution import Distribution
 from diel_ipy.layouts.indices import Array
-from diel_ipy.records.explanations import size_text
+from diel_ipy.records.wording import size_text
 
 LIMIT = 2**30
 """A send waits while its worker holds this many bytes that the run has yet to receive."""

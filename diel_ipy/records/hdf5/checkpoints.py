@@ -40,7 +40,7 @@ def check_place(path: Path) -> None:
     head = f"no checkpoint can be kept in {str(path)!r}"
     if len(os.fsencode(path.name)) > 240:
         raise DielError(f"{head}: the name is too long.")
-    if not (os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)):
+    if not files.can_create(path):
         raise DielError(f"{head}: its folder does not exist, or cannot be written.")
     if os.path.lexists(path):
         try:

@@ -19,6 +19,11 @@ _FIRST_PLUGIN = 256
 """HDF5 loads a shared library for a filter from this number up."""
 
 
+def can_create(path: Path) -> bool:
+    """Whether the folder of `path` is there, and can be written."""
+    return os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)
+
+
 def draft_beside(path: Path) -> Path:
     """Return a fresh name, on the same file system, under which to write `path`."""
     return path.with_name(f".{path.name[:60]}.{secrets.token_hex(6)}.partial")

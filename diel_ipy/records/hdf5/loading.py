@@ -7,7 +7,7 @@ from typing import Any
 
 from diel_ipy import errors
 from diel_ipy.executive.facts import Failure, LaunchKey, Pilot
-from diel_ipy.executive.messages import Ended, Failed, Message, Started
+from diel_ipy.executive.messages import Ended, Failed, Started
 from diel_ipy.records.hdf5 import files
 from diel_ipy.records.hdf5.declarations import Row, workflow_from
 from diel_ipy.records.hdf5.frames import frame_from
@@ -17,7 +17,7 @@ from diel_ipy.records.hdf5.saving import notebook_serialiser
 from diel_ipy.records.hdf5.values import read_column, read_value
 from diel_ipy.records.launches import Decision
 from diel_ipy.records.mirror import Mirror
-from diel_ipy.records.run import Run
+from diel_ipy.records.run import Nobody, Run
 from diel_ipy.workflow.job import Options, writers_of
 
 _ERRORS = {
@@ -26,16 +26,6 @@ _ERRORS = {
     "RunTimeoutError": errors.RunTimeoutError,
     "ClusterError": errors.ClusterError,
 }
-
-
-class _Nobody:
-    """A loaded run has ended, so there is nothing to steer."""
-
-    def send(self, message: Message) -> None:
-        pass
-
-    def cancel(self, run: int) -> None:
-        pass
 
 
 def load(path: Path, trust: bool) -> Run:
@@ -51,7 +41,7 @@ class _Loader:
 
     def run(self) -> Run:
         mirror, facts = self._mirror(), self._file.attrs
-        run = Run(mirror, self._serialiser, _Nobody())
+        run = Run(mirror, self._serialiser, Nobody())
         groups = {group.name: number for number, group in enumerate(mirror.plan.groups)}
         self._replay_launches(run, groups)
         restore_observed(mirror, self._value("observed"))

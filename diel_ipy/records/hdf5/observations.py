@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from diel_ipy.executive.facts import Glance, LaunchKey, Opaque, Rank, TupleRow
+from diel_ipy.executive import messages as m
+from diel_ipy.executive.facts import Edge, Glance, LaunchKey, Opaque, Place, Rank, TupleRow
 from diel_ipy.records.mirror import Mirror
+from diel_ipy.records.observations import Observations
 
 
 def observed_row(mirror: Mirror) -> dict[str, Any]:
     observed = mirror.observed
     return {
         "switched": mirror.switched,
-        "views": observed.saved(),
+        "views": events_row(observed),
         "spent": [
             {"module": module, "rank": rank, "seconds": seconds, "waited": waited}
             for (module, rank), (seconds, waited) in observed.spent.items()
@@ -26,7 +28,7 @@ def restore_observed(mirror: Mirror, row: dict[str, Any]) -> None:
         return None if place is None else (LaunchKey(mirror.number, *place[:-1]), place[-1])
 
     observed, mirror.switched = mirror.observed, row["switched"]
-    observed.restore(row.get("views", {}))  # version 1 has none
+    _restore_events(observed, row.get("views", {}))  # version 1 has none
     for spent in row["spent"]:
         observed.spent[spent["module"], spent["rank"]] = [spent["seconds"], spent["waited"]]
     if space := row["space"]:
@@ -43,6 +45,33 @@ def restore_observed(mirror: Mirror, row: dict[str, Any]) -> None:
                 sizes=tuple(space["counts"]),
             )
         )
+
+
+def events_row(observed: Observations) -> dict[str, Any]:
+    """Return the events that it has kept whole."""
+    kept: dict[str, list[Any]] = {"calls": observed.calls, "handshakes": observed.handshakes}
+    kept |= {"transfers": observed.transfers, "samples": list(observed.samples.values())}
+    return {name: [_fields(event) for event in events] for name, events in kept.items()}
+
+
+def _fields(value: Any) -> Any:
+    if hasattr(value, "_fields"):
+        return {name: _fields(field) for name, field in value._asdict().items()}
+    return tuple(map(_fields, value)) if isinstance(value, tuple) else value
+
+
+def _restore_events(observed: Observations, saved: dict[str, Any]) -> None:
+    for row in saved.get("calls", ()):
+        line = row["line"] and Place(**row["line"])
+        observed.hear(m.Called(**{**row, "key": LaunchKey(**row["key"]), "line": line}))
+    for row in saved.get("handshakes", ()):
+        observed.hear(m.Handshake(**row))
+    for row in saved.get("transfers", ()):
+        sides = {side: m.Ownership(**row[side]) for side in ("source", "target")}
+        observed.hear(m.ArrayMoved(**{**row, "key": LaunchKey(**row["key"]), **sides}))
+    for row in saved.get("samples", ()):
+        edges = tuple(Edge(**edge) for edge in row["edges"])
+        observed.hear(m.Sampled(**{**row, "key": LaunchKey(**row["key"]), "edges": edges}))
 
 
 def _space_row(glance: Glance, counts: list[tuple[float, int]]) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def destinations(plan: Plan, options: Options) -> dict[Path, list[str]]:
 def check_destinations(plan: Plan, options: Options) -> None:
     for path, names in destinations(plan, options).items():
         head = f"boundary {names[0]!r} cannot record to {str(path)!r}"
-        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        if not files.can_create(path):
             raise WorkflowError(f"{head}: its folder does not exist, or cannot be written.")
         if path.exists() and not files.holds(path, files.RECORDING):
             raise WorkflowError(
