@@ -106,7 +106,7 @@ class Serialiser:
         if _holds_only_data(value):
             return pickle.dumps(value, 5, buffer_callback=callback)
         file = io.BytesIO()
-        pickler = _Pickler(file, 5, callback)
+        pickler = Pickler(file, 5, callback)
         pickler.serialiser, pickler.for_ring, pickler.as_module = self, for_ring, as_module
         pickler.dump(value)
         return file.getvalue()
@@ -157,7 +157,7 @@ def _holds_only_data(value: Any, depth: int = 2) -> bool:
     return kind in (numpy.float64, numpy.int64)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     serialiser: Serialiser
     for_ring: bool
     as_module: bool

@@ -10,13 +10,12 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType
 from typing import Any
 
-from diel_ipy.serialise import Serialiser
 from diel_ipy.serialise.cells import compile_cell
-from diel_ipy.serialise.origins import is_findable, is_installed
-from diel_ipy.serialise.values import _Pickler
+from diel_ipy.serialise.imports import imports_of
+from diel_ipy.serialise.origins import is_installed
 from diel_ipy.workflow.import_statements import Statement, read, runs_unasked
 
 _SUFFIXES = (*EXTENSION_SUFFIXES, ".py")
@@ -54,14 +53,10 @@ class Dependencies:
 
     def add_value(self, value: Any) -> None:
         """Add all that unpickling `value` imports, and what its functions will."""
-        pickler = _Noting(_Nowhere(), 5, lambda buffer: False)
-        pickler.serialiser, pickler.for_ring, pickler.as_module = Serialiser(), False, True
-        pickler.modules, pickler.functions = set(), []
-        with contextlib.suppress(Exception):  # packing it says what is wrong, and better
-            pickler.dump(value)
-        for name in sorted(pickler.modules):
+        modules, functions = imports_of(value)
+        for name in modules:
             self._follow(name, True, ("", 0))
-        for function in pickler.functions:
+        for function in functions:
             self._visit(function.__code__, function.__globals__.get("__package__") or "", True)
 
     def settle(self) -> None:
@@ -180,27 +175,3 @@ def _find(word: str, path: Sequence[str]) -> tuple[str, list[str]]:
         if os.path.isdir(stem):
             portions.append(stem)
     return "", portions
-
-
-class _Nowhere:
-    def write(self, data: Any) -> None:
-        pass
-
-
-class _Noting(_Pickler):
-    modules: set[str]
-    functions: list[FunctionType]
-
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        if isinstance(value, FunctionType) and not is_installed(value.__code__.co_filename):
-            self.functions.append(value)
-        if isinstance(value, ModuleType):
-            name = value.__name__
-        elif reduced is NotImplemented and callable(value):  # it goes by its name
-            name = getattr(value, "__module__", None) or ""
-        else:
-            return reduced
-        if name in sys.modules and is_findable(name):
-            self.modules.add(name)
-        return reduced

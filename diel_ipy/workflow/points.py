@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from diel_ipy.errors import WorkflowError, counted
 from diel_ipy.layouts import overlap, share
 from diel_ipy.workflow import checks
 from diel_ipy.workflow.declarations import Boundary, Module
 from diel_ipy.workflow.who import Who
+
+
+def checked_span(span: Any, who: Who, length: int, boundary: str) -> range:
+    what = f"the points of {who} on boundary {boundary!r}"
+    if isinstance(span, range) and span.step == 1:
+        span = (span.start, span.stop)
+    start, stop = checks.pair(span, what, "(0, 60)")
+    start, stop = (checks.count(n, f"each of {what}", -(2**63), 2**63) for n in (start, stop))
+    if start >= stop:
+        raise WorkflowError(f"{what} are {start}:{stop}, which is empty.")
+    if start < 0 or stop > length:
+        raise WorkflowError(f"{what} are {start}:{stop}, outside the boundary's 0:{length}.")
+    return range(start, stop)
 
 
 def points_by_rank(boundary: Boundary, modules: Mapping[str, Module]) -> dict[Who, range]:

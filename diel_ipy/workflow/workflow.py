@@ -14,8 +14,7 @@ from diel_ipy.workflow.declarations import Boundary, Group, Module
 from diel_ipy.workflow.elasticity import Needs
 from diel_ipy.workflow.plan import Plan
 from diel_ipy.workflow.planner import make_plan
-from diel_ipy.workflow.points import points_by_rank
-from diel_ipy.workflow.who import Who
+from diel_ipy.workflow.points import checked_span, points_by_rank
 
 PathLike = str | os.PathLike[str]
 
@@ -256,7 +255,7 @@ class Workflow:
             None if chain is None else checks.name(chain, "a module"),
             bool(periodic),
             {
-                checks.who(who): _span(span, checks.who(who), length or 0, name)
+                checks.who(who): checked_span(span, checks.who(who), length or 0, name)
                 for who, span in checks.keyed(points, f"the points {of}").items()
             },
             tuple(dict.fromkeys((checks.who(a), checks.who(b)) for a, b in moves)),
@@ -292,16 +291,3 @@ def _sweep_values(values: Any, what: str) -> tuple[Any, ...]:
     if not found:
         raise WorkflowError(f"{what} has no values.")
     return found
-
-
-def _span(span: Any, who: Who, length: int, boundary: str) -> range:
-    what = f"the points of {who} on boundary {boundary!r}"
-    if isinstance(span, range) and span.step == 1:
-        span = (span.start, span.stop)
-    start, stop = checks.pair(span, what, "(0, 60)")
-    start, stop = (checks.count(n, f"each of {what}", -(2**63), 2**63) for n in (start, stop))
-    if start >= stop:
-        raise WorkflowError(f"{what} are {start}:{stop}, which is empty.")
-    if start < 0 or stop > length:
-        raise WorkflowError(f"{what} are {start}:{stop}, outside the boundary's 0:{length}.")
-    return range(start, stop)

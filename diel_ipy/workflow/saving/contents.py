@@ -17,7 +17,7 @@ from diel_ipy.workflow.cfg.text import file_text, is_key
 from diel_ipy.workflow.declarations import Boundary, Group, Module
 from diel_ipy.workflow.job import taken
 from diel_ipy.workflow.saving import data
-from diel_ipy.workflow.saving.script import Script, dump
+from diel_ipy.workflow.saving.script import Script
 from diel_ipy.workflow.settings import accepts
 from diel_ipy.workflow.side_files import Pickled, Variable
 from diel_ipy.workflow.workflow import Workflow
@@ -185,7 +185,7 @@ class _Contents:
             if isinstance(part, type | FunctionType) and not data.is_importable(part):
                 code.append(part)
 
-        content = dump(value, key, takers[0].name if takers else "", note_code)
+        content = data.dumped(value, key, takers[0].name if takers else "", note_code)
         if not code or any(module.command or module.library for module in takers):
             return {"file": data.add_file(self.files, key, *content)}
         self._count += 1

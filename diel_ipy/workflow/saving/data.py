@@ -14,6 +14,7 @@ from typing import Any
 
 import cloudpickle
 
+from diel_ipy.errors import WorkflowError
 from diel_ipy.serialise.special_cases import reduce_special
 
 Files = dict[str, bytes]
@@ -73,7 +74,9 @@ def is_importable(value: Any) -> bool:
     return found is value and home not in cloudpickle.list_registry_pickle_by_value()
 
 
-def dumped(value: Any, name_of: Callable[[Any], str | None]) -> tuple[bytes, str]:
+def dumped(
+    value: Any, label: str, module: str, name_of: Callable[[Any], str | None]
+) -> tuple[bytes, str]:
     """Return the contents and suffix of a file. What `name_of` names is left out of a pickle."""
     file = io.BytesIO()
     if is_array(value):
@@ -88,7 +91,15 @@ def dumped(value: Any, name_of: Callable[[Any], str | None]) -> tuple[bytes, str
             special = type(part) is not CodeType and reduce_special(part)  # no paths in the file
             return special or super().reducer_override(part)
 
-    Pickler(file, 5).dump(value)
+    try:
+        Pickler(file, 5).dump(value)
+    except WorkflowError:
+        raise
+    except Exception as error:
+        raise WorkflowError(
+            f"module {module!r} uses {label!r}, a {type(value).__name__}, which cannot be saved"
+            f" ({error}).\nMake it inside the module instead."
+        ) from None
     return file.getvalue(), ".pickle"
 
 

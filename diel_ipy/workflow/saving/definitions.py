@@ -18,6 +18,7 @@ from typing import Any
 from diel_ipy.serialise.cells import cell_label, free_names, nested, variables_of
 from diel_ipy.serialise.origins import is_installed
 from diel_ipy.workflow.saving.data import is_importable, is_literal
+from diel_ipy.workflow.saving.renaming import Renamer
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -39,7 +40,7 @@ class Definition:
     def text(self, name: str, rename: Callable[[str], str]) -> str:
         """Return a statement that binds `name`. It keeps the user's comments if nothing changed."""
         names = {old: rename(old) for old in free_names(self.compiled(name))}
-        tree = _Renamer(names).visit(copy.deepcopy(self._statement(name)))
+        tree = Renamer(names).visit(copy.deepcopy(self._statement(name)))
         node = self._original
         first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
         typed = textwrap.dedent("\n".join(self._source.split("\n")[first - 1 : node.end_lineno]))
@@ -260,42 +261,3 @@ def _parsed(source: str) -> ast.Module:
         return ast.parse(source)
     except (SyntaxError, ValueError):
         return ast.Module([], [])
-
-
-class _Renamer(ast.NodeTransformer):
-    """Changes a word wherever it names a variable, which keeps inner scopes right too."""
-
-    def __init__(self, names: dict[str, str]) -> None:
-        self._names = {old: new for old, new in names.items() if old != new}
-
-    def visit_Name(self, node: ast.Name) -> ast.Name:
-        node.id = self._names.get(node.id, node.id)
-        return node
-
-    def visit_Global(self, node: ast.Global) -> ast.Global:
-        node.names = [self._names.get(name, name) for name in node.names]
-        return node
-
-    def visit_FunctionDef(self, node: Def | ast.Lambda) -> ast.AST:
-        """A parameter keeps its name, for callers use it, and so hides the outer variable."""
-        body, node.body = node.body, []
-        self.generic_visit(node)
-        own = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
-        inner = _Renamer({old: new for old, new in self._names.items() if old not in own})
-        node.body = list(map(inner.visit, body)) if isinstance(body, list) else inner.visit(body)
-        return node
-
-    visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
-
-    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
-        """So does an attribute, as in `n = n`."""
-        targets = [
-            (name, name.id)
-            for line in node.body
-            for name in getattr(line, "targets", [getattr(line, "target", None)])
-            if isinstance(name, ast.Name)
-        ]
-        self.generic_visit(node)
-        for name, word in targets:
-            name.id = word
-        return node

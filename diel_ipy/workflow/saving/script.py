@@ -13,7 +13,7 @@ import pprint
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from diel_ipy.errors import WorkflowError
 from diel_ipy.serialise.cells import (
@@ -28,16 +28,9 @@ from diel_ipy.workflow import side_files
 from diel_ipy.workflow.saving import data
 from diel_ipy.workflow.saving.definitions import Def, Definition, definition_of, used_at_once
 from diel_ipy.workflow.saving.sharing import holds_any, is_changeable, repeats_a_part, shared_among
+from diel_ipy.workflow.saving.statements import Statement, text_of
 
 _NOBODY = object()
-
-
-class _Statement(NamedTuple):
-    text: str
-    needs: tuple[str, ...] = ()
-    """The names that must be bound before it is run."""
-    uses: tuple[str, ...] = ()
-    """Those that must be bound before what it defines is called."""
 
 
 class Script:
@@ -47,7 +40,7 @@ class Script:
 
     def __init__(self, files: data.Files, module: str) -> None:
         self._files, self._module = files, module
-        self._statements: dict[str, _Statement] = {}
+        self._statements: dict[str, Statement] = {}
         self._owners: dict[str, Any] = {**vars(builtins), "diel": _NOBODY}
         """The one value that each name may be given."""
         self._bound: set[str] = set()
@@ -78,7 +71,7 @@ class Script:
         head, cell = "".join(f"{line}\n" for line in lines[:cut]), "\n".join(lines[cut:])
         if "main" in taken and "main" not in _bound_by(source):
             cell += "\ndel main  # the notebook's, which is not this module's entry\n"
-        return f"{head}# From the notebook:\n{self._text()}\n\n# The module:\n{cell}"
+        return f"{head}# From the notebook:\n{text_of(self._statements)}\n\n# The module:\n{cell}"
 
     def of_function(self, function: Any, settings: Mapping[str, Any]) -> tuple[str, str]:
         """Return the text, and the name of a `def` in it that takes what `function` takes."""
@@ -93,7 +86,7 @@ class Script:
         else:
             symbol = self._forwarder(function)
         self._add_values({}, settings)
-        return self._text(), symbol
+        return text_of(self._statements), symbol
 
     def _find_shared(self, values: dict[str, Any]) -> None:
         self._shared = shared_among(value for _, value in variables_reached(values))
@@ -101,10 +94,10 @@ class Script:
     def _add_values(self, taken: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         for name, value in {**taken, **settings}.items():
             if (other := self._variable(name, value)) != name:
-                self._statements[name] = _Statement(f"{name} = {other}", (other,))
+                self._statements[name] = Statement(f"{name} = {other}", (other,))
         if settings:
             fill = self._variable("fill_in_settings", side_files.fill_in_settings)
-            self._statements[""] = _Statement(f"{fill}(diel, globals())", (fill, *settings))
+            self._statements[""] = Statement(f"{fill}(diel, globals())", (fill, *settings))
 
     def _forwarder(self, function: Callable[..., Any]) -> str:
         """Loading must see which settings a module takes, without running its file."""
@@ -123,7 +116,7 @@ class Script:
         call = ", ".join(["diel", *(f"{p.name}={p.name}" for p in named), *rest])
         name = self._claim("main", object())
         text = f"def {name}({head}):\n    return {inner}({call})"
-        self._statements[name] = _Statement(text, tuple(needs), (inner,))
+        self._statements[name] = Statement(text, tuple(needs), (inner,))
         return name
 
     def _claim(self, wanted: str, value: Any) -> str:
@@ -138,20 +131,20 @@ class Script:
             self._statements[name] = self._binding(name, value)
         return name
 
-    def _binding(self, name: str, value: Any) -> _Statement:
+    def _binding(self, name: str, value: Any) -> Statement:
         if isinstance(value, ModuleType):
             package, _, last = value.__name__.rpartition(".")
-            return _Statement(_import_line(package, last, name))
+            return Statement(_import_line(package, last, name))
         if self._is_imported(value) and "." not in value.__qualname__:
-            return _Statement(_import_line(value.__module__, value.__qualname__, name))
+            return Statement(_import_line(value.__module__, value.__qualname__, name))
         first = self._first_names.get(id(value))
         if first and not isinstance(value, int | float | str | bytes | None):
-            return _Statement(f"{name} = {first}", (first,))
+            return Statement(f"{name} = {first}", (first,))
         found = None if self._is_imported(value) else definition_of(value)
         if found and hasattr(found.node, "name"):
             if found.name not in self._bound and self._owners.get(found.name, value) is value:
                 own = self._variable(found.name, value)
-                return _Statement(f"{name} = {own}", (own,))
+                return Statement(f"{name} = {own}", (own,))
             if getattr(value, "__name__", name) != name:
                 found.attributes["__name__"] = value.__name__
         self._first_names[id(value)] = name
@@ -161,9 +154,9 @@ class Script:
         self._unfinished.add(id(value))
         text = self._expression(value, name, needs, whole=True)
         self._unfinished.discard(id(value))
-        return _Statement(f"{name} = {text}", tuple(needs))
+        return Statement(f"{name} = {text}", tuple(needs))
 
-    def _definition(self, name: str, found: Definition) -> _Statement:
+    def _definition(self, name: str, found: Definition) -> Statement:
         code, known = found.compiled(name), {**vars(builtins), **found.scope}
         used = {n: known[n] for n in free_names(code) if n in known and n != "diel"}
         if found.scope.get("__name__") == "__main__":
@@ -175,8 +168,8 @@ class Script:
         for key, value in found.attributes.items():
             needs = [name]
             text = f"{name}.{key} = {self._expression(value, key, needs)}"
-            self._statements[f"{name}.{key}"] = _Statement(text, tuple(needs))
-        return _Statement(
+            self._statements[f"{name}.{key}"] = Statement(text, tuple(needs))
+        return Statement(
             found.text(name, lambda old: names.get(old, old)),
             tuple(names[old] for old in names if old in used_at_once(code)),
             (*names.values(), *(f"{name}.{key}" for key in found.attributes)),
@@ -237,7 +230,9 @@ class Script:
             items = list(map(spelled, value))
             inside = ", ".join(sorted(items) if kind is set else items)
             return {list: f"[{inside}]", set: f"{{{inside}}}", tuple: f"({inside},)"}[kind]
-        file = data.add_file(self._files, label, *dump(value, label, self._module, named_apart))
+        file = data.add_file(
+            self._files, label, *data.dumped(value, label, self._module, named_apart)
+        )
         return f"{named('stored', side_files.stored)}({file!r}, globals())"
 
     def _is_imported(self, value: Any) -> bool:
@@ -249,55 +244,9 @@ class Script:
         for name in submodules:
             package = name.partition(".")[0]
             if self._claim(package, __import__(package)) == package:
-                self._statements[f"import {name}"] = _Statement(f"import {name}")
+                self._statements[f"import {name}"] = Statement(f"import {name}")
             else:
-                self._statements[f"import {name}"] = _Statement(f"__import__({name!r})")
-
-    def _text(self) -> str:
-        imports = {s.text for s in self._statements.values() if _is_import(s.text)}
-        # What a definition uses comes before it, unless a cycle forbids that.
-        liked = self._in_order(self._statements, lambda s: (*s.needs, *s.uses))
-        texts = [self._statements[name].text for name in self._in_order(liked, lambda s: s.needs)]
-        lines = [*sorted(imports, key=lambda line: (line[0] == "f", line)), ""]
-        for text in itertools.filterfalse(_is_import, texts):
-            if text.startswith(("def ", "async def ", "class ", "@")):
-                while lines[-2:] != ["", ""]:
-                    lines.append("")
-                lines += [text, "", ""]
-            else:
-                lines.append(text)
-        return "\n".join(lines).strip("\n") + "\n"
-
-    def _in_order(
-        self, names: Iterable[str], before: Callable[[_Statement], Iterable[str]]
-    ) -> list[str]:
-        order: list[str] = []
-        seen: set[str] = set()
-
-        def visit(name: str) -> None:
-            if name in self._statements and name not in seen:
-                seen.add(name)
-                for other in before(self._statements[name]):
-                    visit(other)
-                order.append(name)
-
-        for name in names:
-            visit(name)
-        return order
-
-
-def dump(
-    value: Any, label: str, module: str, name_of: Callable[[Any], str | None]
-) -> tuple[bytes, str]:
-    try:
-        return data.dumped(value, name_of)
-    except WorkflowError:
-        raise
-    except Exception as error:
-        raise WorkflowError(
-            f"module {module!r} uses {label!r}, a {type(value).__name__}, which cannot be saved"
-            f" ({error}).\nMake it inside the module instead."
-        ) from None
+                self._statements[f"import {name}"] = Statement(f"__import__({name!r})")
 
 
 def _bound_by(source: str) -> dict[str, Any]:
@@ -326,7 +275,3 @@ def _label(value: Any, otherwise: str) -> str:
 def _import_line(package: str, member: str, name: str) -> str:
     line = f"from {package} import {member}" if package else f"import {member}"
     return line if member == name else f"{line} as {name}"
-
-
-def _is_import(text: str) -> bool:
-    return text.startswith(("import ", "from ", "__import__("))
