@@ -84,6 +84,14 @@ class OutputFolder:
             self._drafts[path].unlink(missing_ok=True)
         self._drafts[path] = draft
 
+    def unsettled(self) -> dict[str, str]:
+        """Return the draft for each part that is yet to be named, in the caller's paths."""
+        return {str(path): str(draft) for path, draft in self._drafts.items()}
+
+    def answer_for(self, drafts: Mapping[str, str]) -> None:
+        """Settle these, and no others. A rank that retires leaves its own to another."""
+        self._drafts = {Path(path): Path(draft) for path, draft in drafts.items()}
+
     def settle(self, failed: bool) -> None:
         """Give the drafts their names, or drop them, now that all ranks of the launch are done."""
         for path, draft in self._drafts.items():
