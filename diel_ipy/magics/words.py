@@ -54,7 +54,13 @@ def parts(word: str, separator: str) -> list[str]:
 def unquoted(word: str) -> str:
     """Take off the quotes around a whole word, as a shell would."""
     if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"":
-        return " ".join(shlex.split(word))
+        try:
+            return " ".join(shlex.split(word))
+        except ValueError:
+            raise WorkflowError(
+                f"the quotes of {word} do not pair up: as in a shell, a backslash escapes nothing"
+                " in single quotes.\nPut double quotes around a text that has an apostrophe."
+            ) from None
     return word
 
 

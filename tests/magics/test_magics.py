@@ -86,6 +86,7 @@ def test_the_magic_sees_a_functions_local_variables(shell):
         ("%%diel module plate --set nn=2\ndef main(diel, n=1): pass", "Did you mean 'n'"),
         ("%%diel module plate --set n\npass", "KEY=VALUE"),
         ("%%diel module plate --set n=[1\npass", "a closing ] is missing"),
+        (r"%diel module say --command 'echo it\'s'", "Put double quotes around"),
         ("%diel module plate", "two %"),
         ("%%diel group g plate\npass", "one %"),
         ("%diel group g plat", "Did you mean 'plate'"),
