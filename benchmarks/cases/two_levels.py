@@ -42,7 +42,7 @@ def main(diel, two_levels, length, count):
 """
 
 
-def _hosts(stack):
+def ssh_hosts(stack):
     sys.path.append(str(ROOT / "tests"))
     from hosts.machines import Hosts
 
@@ -55,7 +55,7 @@ def _hosts(stack):
 def two_levels(bench):
     """An allreduce by way of comm.node and comm.leaders, beside the flat one, on two hosts."""
     bench.stop_cluster()
-    with ExitStack() as stack, dl.Cluster(4, **_hosts(stack).options()) as cluster:
+    with ExitStack() as stack, dl.Cluster(4, **ssh_hosts(stack).options()) as cluster:
         for size, length, count in bench.size(
             [("8 B", 1, 40), ("1 MB", 125_000, 8)], [("8 B", 1, 2)]
         ):

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import tempfile
 import time
 import traceback
@@ -47,6 +48,8 @@ def main(name, description, functions):
     earlier = json.loads(path.read_text()) if path.exists() else {}
     found = earlier["rows"] if earlier.get("machine") == here else {}
     bench, trouble = Bench(given.smoke, given.repeats, given.peers), []
+    history = tempfile.TemporaryDirectory()  # not the user's own
+    os.environ["DIEL_HISTORY"] = f"{history.name}/history.sqlite"
     try:
         for row in given.rows or rows:
             print(row, flush=True)
