@@ -136,10 +136,17 @@ class Bookings:
                 if booking.deadline is not None and now > booking.deadline:
                     self.cancel(number, "timeout")
 
-    def lose_executive(self) -> list[Booking]:
-        """Give up the runs that it had started, and return them. Queued ones live on."""
+    def lose_executive(self, begun: set[int] | None) -> list[Booking]:
+        """Give up the runs that it had `begun`, and return them. Queued ones live on.
+
+        With None nobody knows, so all that it was given count as begun.
+        """
         with self._lock:
             bookings = self.all()
+            for booking in bookings:
+                booking.started |= booking.submitted and (
+                    begun is None or booking.mirror.number in begun
+                )
             for booking in bookings if not any(b.started for b in bookings) else ():
                 booking.losses += booking.submitted
             lost = [b for b in bookings if b.started or b.stopped_at or b.losses > 1]

@@ -6,6 +6,8 @@ import contextlib
 import os
 from collections.abc import Sequence
 
+import psutil
+
 from diel_ipy.cluster import mpis
 from diel_ipy.cluster.launcher import Launchers
 from diel_ipy.engine.traces import DUMP_SIGNAL, first_exit
@@ -45,6 +47,11 @@ class DirectRanks:
 
     def fetch_traces(self) -> None:
         """They write theirs in the folder."""
+
+    def halt_executive(self, pid: int) -> None:
+        with contextlib.suppress(psutil.Error):
+            (process := psutil.Process(pid)).kill()
+            process.wait(1)
 
     def close(self) -> None:
         pass

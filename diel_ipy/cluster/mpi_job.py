@@ -172,6 +172,9 @@ class _Ranks:
     def fetch_traces(self) -> None:
         """Only those of rank 0's host can be read, and they are in `folder` already."""
 
+    def halt_executive(self) -> None:
+        """It is a thread of this process, and no other will take its runs."""
+
     def kill(self) -> None:
         """Ranks that are sound are left to `quit`."""
         if self.is_lost():

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from diel_ipy.cluster.engines import Abandoned, EndedEarly, Engines
+from diel_ipy.cluster.engines import Abandoned, Engines
 from diel_ipy.cluster.environment import Environment
 from diel_ipy.cluster.limits import Quota
 from diel_ipy.cluster.setup import Setup
@@ -18,8 +18,6 @@ from diel_ipy.engine.traces import HOME
 from diel_ipy.errors import ClusterError, DielError
 from diel_ipy.executive.facts import Address, Pilot
 from diel_ipy.transport.control import ControlSocket
-
-_ATTEMPTS = 3
 
 
 class EngineSet(Protocol):
@@ -38,6 +36,7 @@ class EngineSet(Protocol):
     def last_complaint(self) -> str: ...
     def dump_stacks(self, ranks: list[int]) -> None: ...
     def fetch_traces(self) -> None: ...
+    def halt_executive(self) -> None: ...
     def kill(self) -> None: ...
 
 
@@ -50,14 +49,8 @@ def launch(
 ) -> EngineSet:
     if not site.setup.remote:
         Quota().check_room(site.workers)
-    began, attempt, entry = time.monotonic(), 1, partial(serve, site.name, site.cores_taken)
-    while True:
-        try:
-            return Engines(site.setup, site.workers, site.name, entry, abandoned, on_state)
-        except EndedEarly as error:
-            if site.setup.remote or attempt == _ATTEMPTS or time.monotonic() - began > 10:
-                raise ClusterError(str(error)) from None
-        attempt += 1
+    entry = partial(serve, site.name, site.cores_taken)
+    return Engines(site.setup, site.workers, site.name, entry, abandoned, on_state)
 
 
 class SiteLife:

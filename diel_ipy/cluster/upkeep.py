@@ -12,6 +12,7 @@ from diel_ipy.cluster.bookings import Booking, Bookings
 from diel_ipy.cluster.losses import Loss
 from diel_ipy.cluster.site_life import EngineSet, SiteLife
 from diel_ipy.cluster.switchboard import Switchboard
+from diel_ipy.engine.begun import begun_runs
 from diel_ipy.errors import ClusterError, DielError, WorkerLostError
 from diel_ipy.executive import messages as m
 from diel_ipy.records.mirror import Mirror
@@ -240,9 +241,13 @@ class Upkeep:
         home, remedy = self.home, self._remedy
         self.home_lost = True
         again = again and (home.state != "leaving" or bool(self._bookings))
+        begun: set[int] | None = set()
+        if home.engines and any(b.submitted and not b.started for b in self._bookings.all()):
+            home.engines.halt_executive()
+            begun = begun_runs(home.engines.folder)
         with self._changed:
             submitted = tuple(b.mirror.number for b in self._bookings.all() if b.submitted)
-            lost = self._bookings.lose_executive()
+            lost = self._bookings.lose_executive(begun)
         for booking in lost if home.engines else ():
             assert home.engines is not None
             losses.salvage_output(booking.mirror, home.name, home.engines.folder)

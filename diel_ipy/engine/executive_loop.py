@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from diel_ipy.engine.begun import BegunTrace
 from diel_ipy.engine.hub import Hub
 from diel_ipy.engine.site import Site
 from diel_ipy.executive import messages as m
@@ -17,7 +18,8 @@ class ExecutiveLoop(Hub):
     def __init__(self, site: Site, caller: ControlSocket) -> None:
         super().__init__(site, caller)
         self._executive = Executive(site.workers)
-        self._announced: set[int] = set()
+        self._begun: set[int] = set()
+        self._trace = BegunTrace(site.folder)
         self._epoch = 0.0
         """Makes the monotonic clock read like the wall clock, which the workers' stamps use."""
         self._set_clock()
@@ -56,11 +58,11 @@ class ExecutiveLoop(Hub):
                 continue
             self._events.append(message)
             if isinstance(message, m.RunOver):
-                self._announced.discard(message.run)
+                self._begun.discard(message.run)
                 self._flush()
                 if not self._executive.runs:  # the caller needs a core before the workers tidy up
                     time.sleep(0.0005)
-            elif isinstance(message, m.Started) and message.key.run not in self._announced:
-                # Whatever happens next, the kernel must know that this run is no longer queued.
-                self._announced.add(message.key.run)
-                self._flush()
+            elif isinstance(message, m.Started) and message.key.run not in self._begun:
+                self._begun.add(message.key.run)  # this comes before its first `Launch`
+                self._trace.note(message.key.run)
+                self._flush()  # so that an abort at once can still be explained

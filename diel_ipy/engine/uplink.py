@@ -36,11 +36,6 @@ class Uplink:
         """Called before each message, while the executive has yet to hear of earlier launches."""
         self.new_ticket: Callable[[], int] = count().__next__
 
-    @property
-    def backlog(self) -> int:
-        """The bytes given to `send_to` that have not left yet."""
-        return self.outbox.backlog
-
     def send(self, message: Message, sync: bool = False) -> None:
         """Return when `message` has left; with `sync`, when the executive has it."""
         if prelude := self.prelude:

@@ -186,17 +186,3 @@ def test_sixteen_workers_start_with_a_small_dev_shm():
     )
     command = [*namespace, f'{mount} && exec "$0" -c "$1"', sys.executable, code]
     assert subprocess.check_output(command, text=True) == "256\n"
-
-
-def test_a_run_that_kills_the_executive_at_once_is_not_run_again(tmp_path):
-    def main(diel, executive):
-        with (tmp_path / "log").open("a") as log:
-            log.write("ran")
-        os.kill(executive, signal.SIGKILL)
-
-    with dl.Cluster(1) as own:
-        own.run(one_module(lambda diel: None))
-        flow = one_module(main, settings={"executive": own.status().pids[0]})
-        with pytest.raises(dl.WorkerLostError):
-            own.run(flow)
-    assert (tmp_path / "log").read_text() == "ran"

@@ -14,7 +14,9 @@ def test_messages_wait_in_order_for_a_service_that_is_registered_late(ranks):
             for size in sizes:
                 message = m.Tuples(seat.key.run, [(Blob(bytearray(size)),)])
                 seat.uplink.send_to(seat.ring[1 - diel.rank], message)
-            seat.ledger.until(lambda: not seat.uplink.backlog, lambda: Wait("", certain=False))
+            seat.ledger.until(
+                lambda: not seat.uplink.outbox.backlog, lambda: Wait("", certain=False)
+            )
             diel.barrier()
             seat.worker.services[m.Tuples] = lambda message: got.append(len(message.tuples[0][0]))
             seat.ledger.until(lambda: len(got) == 4, lambda: Wait("", certain=False))

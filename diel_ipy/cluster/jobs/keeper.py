@@ -91,6 +91,9 @@ def _keep(line: Lifeline, rank: int, folder: Path, python: str) -> None:
                 line.send(Files(_traces(folder, rank)))
             elif message == Ask("dump") and engine.returncode is None:
                 os.kill(engine.pid, traces.DUMP_SIGNAL)
+            elif message == Ask("halt"):
+                engine.kill()
+                engine.wait()
 
 
 def _traces(folder: Path, rank: int) -> dict[str, bytes]:

@@ -15,6 +15,7 @@ from diel_ipy.cluster.jobs.roll import Roll
 from diel_ipy.cluster.jobs.submission import Submission
 from diel_ipy.cluster.launcher import Launchers
 from diel_ipy.cluster.setup import Setup
+from diel_ipy.engine.traces import trace
 from diel_ipy.errors import ClusterError
 
 # ssh keeps the first value that it is given, so the user's options come before these.
@@ -77,6 +78,8 @@ class JobRanks:
         if job and job.standing and job.standing.phase == "over":
             ending = f"{job} ended" + f" ({job.standing.words})" * bool(job.standing.words)
         elif HEAD in roll.gone or (self._launchers.folder / "job.ended").exists():
+            if self._setup.launcher == "ssh":
+                self._await_end(10)  # ssh may still be passing on its last words
             hosts = self._setup.hosts
             ending = str(job or (f"the job on {hosts[0].name}" if hosts else "the job")) + " ended"
         else:
@@ -100,7 +103,7 @@ class JobRanks:
 
     def fate(self) -> str:
         if self._job:
-            self._job.refresh(1.0)
+            self._job.refresh(5.0)
             if (standing := self._job.standing) and standing.phase == "over":
                 return f"{self._job} has ended" + f" ({standing.words})" * bool(standing.words)
         if self._roll.gone and not self._roll.exits:
@@ -114,15 +117,23 @@ class JobRanks:
     def fetch_traces(self) -> None:
         self._roll.fetch_traces()
 
+    def halt_executive(self, pid: int) -> None:
+        trace(self._launchers.folder, 0, "begun").unlink(missing_ok=True)  # an earlier copy
+        self._roll.send(0, Ask("halt"))
+        self._roll.fetch_traces()
+
     def close(self) -> None:
         """Hang up, at which the job's processes clear up and end."""
         self._roll.close()
         if self._job:
             self._job.close()
         if self._setup.launcher != "ssh" and HEAD in self._roll.hosts and not self._log:
-            deadline = time.monotonic() + 3  # they are under our guard, which would cut that short
-            while not self._launchers.ended() and time.monotonic() < deadline:
-                time.sleep(0.01)
+            self._await_end(3)  # they are under our guard, which would cut that short
+
+    def _await_end(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._launchers.ended() and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     def _start(self, site: str) -> None:
         setup, folder = self._setup, self._launchers.folder
