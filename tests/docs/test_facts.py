@@ -1,6 +1,7 @@
 """What the manual states in its own words, beside the code that it describes."""
 
 import re
+import tomllib
 
 import pytest
 from docs.examples import PAGES
@@ -14,7 +15,7 @@ from diel_ipy.jacobi import solver
 from diel_ipy.records import mirror
 from diel_ipy.transport import link
 from diel_ipy.workflow import module_checks, planner
-from diel_ipy.workflow.cfg import loading, syntax
+from diel_ipy.workflow.cfg import syntax
 
 LIMITS = {
     "Ranks of a module": f"{module_checks.MAX_SIZE:,},",
@@ -46,9 +47,10 @@ def test_a_stated_limit_is_that_of_the_code(row):
     assert f" {LIMITS[row]}" in line
 
 
-def test_every_key_of_a_cfg_file_is_described():
-    described = set(re.findall(r"`(\w+)[`.]", page("cfg-files.md")))
-    assert {*loading._TOP, *loading._MODULE, *loading._GROUP} - described == set()
+def test_the_changelog_begins_with_the_version_that_is_installed():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    versions = re.findall(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8"))
+    assert versions[0] == project["version"]
 
 
 def test_every_error_has_a_cure():

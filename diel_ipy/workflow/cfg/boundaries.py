@@ -11,7 +11,7 @@ from diel_ipy.workflow.cfg.nodes import Node
 from diel_ipy.workflow.who import Who
 from diel_ipy.workflow.workflow import Workflow
 
-_KEYS: dict[str, Callable[[Node], Any]] = {
+KEYS: dict[str, Callable[[Node], Any]] = {
     "name": Node.text,
     "length": Node.count,
     "dtype": Node.text,
@@ -19,6 +19,8 @@ _KEYS: dict[str, Callable[[Node], Any]] = {
     "periodic": Node.flag,
     "record": Node.text,
 }
+POINTS_KEYS = ("boundary", "rank", "start", "stop")
+MOVEMENT_KEYS = ("boundary", "from", "to")
 
 
 @dataclass
@@ -39,8 +41,8 @@ class Boundaries:
         for number, size in enumerate(_listed(top, "shared_bc_sizes")):
             self._drafts[f"bc{number}"] = _Draft(size, {"length": size.count(0)}, numbered=True)
         for node in _listed(top, "boundaries"):
-            keys = node.section("a boundary", _KEYS, required=["name"])
-            options = {key: _KEYS[key](value) for key, value in keys.items()}
+            keys = node.section("a boundary", KEYS, required=["name"])
+            options = {key: KEYS[key](value) for key, value in keys.items()}
             if (name := keys["name"].text()) in self._drafts:
                 raise keys["name"].error(f"boundary {name!r} is repeated.")
             del options["name"]
@@ -50,7 +52,7 @@ class Boundaries:
         for node in points.items():
             if not isinstance(node.value, dict):
                 raise node.wrong("groups such as { boundary = 0; start = 0; stop = 60; }")
-            keys = node.section("an entry of points", ("boundary", "rank", "start", "stop"))
+            keys = node.section("an entry of points", POINTS_KEYS)
             draft = self._meant(node, keys)
             who = Who(module, keys["rank"].count(0) if "rank" in keys else None)
             if (who.rank or 0) >= size:
@@ -67,7 +69,7 @@ class Boundaries:
     def declare(self, flow: Workflow) -> dict[str, Node]:
         """Declare the boundaries, and return their places."""
         for node in _listed(self._top, "movement"):
-            keys = node.section("a movement", ("boundary", "from", "to"), required=("from", "to"))
+            keys = node.section("a movement", MOVEMENT_KEYS, required=("from", "to"))
             ends = keys["from"].text(), keys["to"].text()
             with node.blamed():
                 for end in ends:

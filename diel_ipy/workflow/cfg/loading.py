@@ -20,7 +20,7 @@ from diel_ipy.workflow.settings import LAUNCH_WORDS, PLACEHOLDER, accepts
 from diel_ipy.workflow.workflow import Workflow
 
 TUPLE_SERVER = "ielTupleServer"
-_TOP = (
+TOP_KEYS = (
     *("shared_bc_sizes", "tuple_space_size", "num_gpu_available"),
     *("modules", "workflow", "movement", "boundaries"),
 )
@@ -44,11 +44,13 @@ _OPTIONS: dict[str, tuple[str, Callable[[Node], Any]]] = {
     "resume": ("resume", Node.flag),
 }
 """For a key of a module: its name in `Workflow.module`, and how to read it."""
-_MODULE = (
+MODULE_KEYS = (
     *("function", "args", "libtype", "library", "points", "name", "command", "settings"),
     *_OPTIONS,
 )
-_GROUP = ("order", "iterations", "name", "members", "sweep")
+GROUP_KEYS = ("order", "iterations", "name", "members", "sweep")
+WORKFLOW_KEYS = ("groups", "depend")
+LIBTYPES = ("static", "dynamic", "shared", "python")
 
 
 def load(path: Path, functions: Functions | None, declared: Mapping[str, Module]) -> Workflow:
@@ -60,7 +62,7 @@ class _Loader:
         self, path: Path, functions: Functions | None, declared: Mapping[str, Module]
     ) -> None:
         self._root, self._folder = parse(path), path.parent
-        self._top = self._root.section("a workflow file", _TOP)
+        self._top = self._root.section("a workflow file", TOP_KEYS)
         self._finder = Finder(path.parent, functions, declared)
         self._boundaries = Boundaries(self._top)
         self._flow = Workflow()
@@ -77,10 +79,10 @@ class _Loader:
             with gpus.blamed():
                 flow.gpus = Workflow(gpus=number).gpus
         workflow = top.get("workflow")
-        sections = workflow.section("'workflow'", ("groups", "depend")) if workflow else {}
+        sections = workflow.section("'workflow'", WORKFLOW_KEYS) if workflow else {}
         groups = sections["groups"].entries() if "groups" in sections else {}
         for label, node in groups.items():
-            keys = node.section(f"group {label!r}", _GROUP, required=["order"])
+            keys = node.section(f"group {label!r}", GROUP_KEYS, required=["order"])
             for module in keys["order"].texts() if "sweep" in keys else ():
                 self._swept[module].update(values.keyed(keys["sweep"]))
         for node in top["modules"].items() if "modules" in top else ():
@@ -91,12 +93,12 @@ class _Loader:
         return flow
 
     def _module(self, node: Node) -> None:
-        keys = node.section("a module", _MODULE)
+        keys = node.section("a module", MODULE_KEYS)
         if (named := keys.get("name") or keys.get("function")) is None:
             raise node.error("a module needs the key 'function'.")
         name = named.text()
         if "libtype" in keys:
-            keys["libtype"].choice("static", "dynamic", "shared", "python")
+            keys["libtype"].choice(*LIBTYPES)
         options = {word: read(keys[key]) for key, (word, read) in _OPTIONS.items() if key in keys}
         if "args" in keys:
             options["args"] = [values.value_of(arg, self._folder) for arg in keys["args"].items()]

@@ -13,7 +13,7 @@ from diel_ipy.workflow.cfg.nodes import Node
 from diel_ipy.workflow.declarations import Module
 from diel_ipy.workflow.side_files import Pickled, Variable
 
-_FORMS = ("python", "float", "path", "dtype", "value", "file", "variable")
+FORMS = ("python", "float", "path", "dtype", "value", "file", "variable")
 
 
 def value_of(node: Node, folder: Path) -> Any:
@@ -22,7 +22,7 @@ def value_of(node: Node, folder: Path) -> Any:
         return [value_of(item, folder) for item in node.items()]
     if not isinstance(node.value, dict):
         return node.value
-    form = node.section(f"the value of {node.key!r}", _FORMS)
+    form = node.section(f"the value of {node.key!r}", FORMS)
     try:
         match sorted(form):
             case ["python"]:
