@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from diel_ipy.engine.boundary import Array, Link, Linked, lacking
+from diel_ipy.engine.linked import Array, Link, Linked, lacking
 from diel_ipy.engine.links import Receipt, converted, copy_into, open_channel
 from diel_ipy.engine.seat import Seat
 from diel_ipy.workflow import Who

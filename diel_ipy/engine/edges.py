@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from diel_ipy.engine.boundary import Array, Boundary
+from diel_ipy.engine.boundary import Boundary
 from diel_ipy.engine.chain import Chain
+from diel_ipy.engine.linked import Array
 from diel_ipy.executive.facts import Edge
 
 _POINTS = 256

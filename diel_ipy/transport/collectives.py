@@ -16,7 +16,8 @@ from diel_ipy.transport.buffers import TRUNCATES, capacity
 from diel_ipy.transport.gate import Gate
 from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.polling import EAGER
-from diel_ipy.transport.requests import Collective, Request
+from diel_ipy.transport.request_kinds import Collective
+from diel_ipy.transport.requests import Request
 
 _OPS = "SUM PROD MAX MIN LAND LOR LXOR BAND BOR BXOR MAXLOC MINLOC".split()  # noqa: SIM905
 _OP_NAMES = {getattr(MPI, name).handle: name for name in _OPS}

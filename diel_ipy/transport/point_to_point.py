@@ -21,7 +21,8 @@ from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.matched import REFUSALS, BufferReceive, ObjectReceive, Status, unpickled
 from diel_ipy.transport.matched import Message as Message
 from diel_ipy.transport.polling import EAGER, GLANCES
-from diel_ipy.transport.requests import Prequest, Request, Sent, Transfer, advance, copy_status
+from diel_ipy.transport.request_kinds import Prequest, Sent, Transfer
+from diel_ipy.transport.requests import Request, advance, copy_status
 
 
 class PointToPoint:

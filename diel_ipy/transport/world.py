@@ -11,7 +11,8 @@ from diel_ipy.serialise.origins import is_installed
 from diel_ipy.transport.communicator import Intracomm
 from diel_ipy.transport.native import NativeOp
 from diel_ipy.transport.point_to_point import Message
-from diel_ipy.transport.requests import Prequest, Request
+from diel_ipy.transport.request_kinds import Prequest
+from diel_ipy.transport.requests import Request
 from diel_ipy.transport.windows import File, Win
 
 WORLD = Intracomm()

@@ -12,7 +12,8 @@ import numpy as np
 
 from diel_ipy.engine.arrays.channel import Calls, TransferChannel
 from diel_ipy.engine.arrays.moves import PIECE, Mover
-from diel_ipy.engine.boundary import Boundary, Values
+from diel_ipy.engine.boundary import Boundary
+from diel_ipy.engine.linked import Values
 from diel_ipy.engine.links import Receipt
 from diel_ipy.engine.seat import Seat
 from diel_ipy.layouts import share

@@ -18,7 +18,7 @@ from diel_ipy.transport.book import TAGS
 from diel_ipy.transport.gate import Gate
 from diel_ipy.transport.native import NativeRequest
 from diel_ipy.transport.polling import GLANCES, HEAVY
-from diel_ipy.transport.requests import Transfer
+from diel_ipy.transport.request_kinds import Transfer
 
 PIECE = 2**19
 """The bytes of one message. What is packed is then still in the cache when MPI copies it."""
