@@ -16,7 +16,7 @@ from diel_ipy.engine.traces import FAULT
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import LaunchKey
 from diel_ipy.transport.ledger import Ledger
-from diel_ipy.transport.polling import BURST, spin
+from diel_ipy.transport.polling import BURST, GLANCES, spin
 from diel_ipy.transport.post import SIDE, Inbox
 from diel_ipy.transport.wire import Wire
 from diel_ipy.workflow.plan import Plan
@@ -93,7 +93,7 @@ class SideThread:
         try:
             rang, outbox = False, self._worker.uplink.outbox
             while not self._quitting:
-                self._take_messages()
+                self._take_messages(rang)
                 with self.lock:
                     if rang and self._launch:
                         self._launch.counters.hurry()
@@ -112,7 +112,7 @@ class SideThread:
             os.write(2, traceback.format_exc().encode())
             os._exit(FAULT)
 
-    def _take_messages(self) -> None:
+    def _take_messages(self, rang: bool) -> None:
         inbox, services = self._inbox, self._worker.services
         until = monotonic() + _TICK  # or a flood would keep a stop from being carried out
         while True:
@@ -123,7 +123,12 @@ class SideThread:
                     self._give(message)
             if monotonic() > until:
                 return self._bell.ring()
-            if not (received := spin(inbox.poll, BURST if inbox.arriving else 0)):
+            received = spin(inbox.poll, BURST if inbox.arriving else 0)
+            # A probe takes in one message, and the main thread's may be ahead of the one that rang.
+            for _ in GLANCES if rang and not received else ():
+                if received := inbox.poll() or inbox.poll():
+                    break
+            if not received:
                 return None
             if type(message := received[1]) in _FOR_LAUNCH:
                 with self.lock:
