@@ -14,6 +14,7 @@ from diel_ipy.transport.ledger import Ledger
 if TYPE_CHECKING:
     from diel_ipy.engine.staging.stage import Stage
     from diel_ipy.records.hdf5.outputs import OutputFolder
+    from diel_ipy.transport.communicator import Intracomm
 
 
 class Datasets:
@@ -75,6 +76,28 @@ class Datasets:
             paired = members == plan.groups[key.group].members
             member = key.member if paired else 0 if members == 1 else "all"
         return outputs.of_members(plan, source, member, of)
+
+    def _pass_on_drafts(self, comm: Intracomm, new_size: int) -> None:
+        """A part gets its name only if the launch ends well, which a retired rank never learns.
+
+        So rank 0 keeps that rank's drafts, until the end or until another takes its number.
+        """
+        rank, held = self._seat.rank, self._outputs.unsettled() if "_outputs" in vars(self) else {}
+        moving = {n: self._kept.pop(n) for n in list(self._kept) if n < new_size}
+        if rank >= new_size:
+            moving[rank] = held
+        gone, drafts = {path for parts in moving.values() for path in parts}, dict(held)
+        for told in comm.allgather(moving):
+            for number, parts in told.items():
+                if rank == (number if number < new_size else 0):
+                    drafts.update(parts)
+                    self._kept.update({number: parts} if number != rank else {})
+        if held or drafts:
+            self._outputs.answer_for({p: d for p, d in drafts.items() if p not in gone})
+
+    @cached_property
+    def _kept(self) -> dict[int, dict[str, str]]:
+        return {}
 
     @cached_property
     def _outputs(self) -> OutputFolder:

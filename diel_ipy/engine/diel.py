@@ -174,6 +174,8 @@ class Diel(Steps, ArrayCalls, Datasets):
         for held in (*self._vectors(), *carried):
             if not isinstance(held, dict):
                 held._resize(comm, hints.old_size, hints.new_size)
+        if seat.declared.outputs:
+            self._pass_on_drafts(comm, hints.new_size)
 
     def _vectors(self) -> list[Any]:
         """Return the boundaries that are not chains, whose values are divided among the ranks."""

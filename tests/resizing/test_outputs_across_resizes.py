@@ -1,9 +1,13 @@
 """Named inputs and outputs of a module that is resized."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from resizing.sizing import finish, take_through
 from support import one_module, until
+
+import diel_ipy as dl
 
 
 @pytest.mark.parametrize("again", [False, True])
@@ -28,6 +32,24 @@ def test_an_output_is_whole_whether_written_before_a_shrink_or_after(cluster, ag
     take_through(run, 2, 3)
     finish(run)
     assert np.array_equal(run.results["reader"][0], np.arange(12) + 100 * again)
+
+
+def test_a_launch_that_fails_leaves_no_part_of_a_retired_rank(cluster):
+    def main(diel):
+        for step in diel.steps():
+            if step == 0:
+                diel.write("o", np.array([diel.rank]))
+                diel.tuples.put("written")
+            if diel.allreduce(diel.rank == 0 and bool(diel.tuples.read_all("enough")), "max"):
+                raise RuntimeError("the power failed")
+
+    run = cluster.submit(one_module(main, (1, 4), outputs=["o"]))
+    until(lambda: run.tuples)
+    take_through(run, 1, 2)
+    with pytest.raises(dl.ModuleError, match="the power failed"):
+        finish(run)
+    assert not list(Path(run.mirror.options.data_folder).rglob("*.h5*"))
+    assert not list(Path(run.mirror.options.data_folder).rglob("*.partial"))
 
 
 def test_a_rank_that_joins_may_read_an_input_before_the_loop(cluster):

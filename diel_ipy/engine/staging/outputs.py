@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 from diel_ipy.engine.seat import Seat
@@ -44,6 +45,12 @@ class StagedOutputs(OutputFolder):
             self._stage.courier.change(changes_for(str(draft), facts, self._stage.courier))
         finally:
             draft.unlink()
+
+    def unsettled(self) -> dict[str, str]:
+        return dict(self._sent)
+
+    def answer_for(self, drafts: Mapping[str, str]) -> None:
+        self._sent = dict(drafts)
 
     def settle(self, failed: bool) -> None:
         courier, sent, self._sent = Courier(self._seat), self._sent, {}
