@@ -176,7 +176,7 @@ class Checkpoints:
         then, now = read_value(file["settings"], None), self._settings()
         other = [f"{key}={then[key]:.40}" for key in then if now.get(key, then[key]) != then[key]]
         self._say(
-            f"resuming at step {step:,} from {self._name}"
+            f"resuming at {_moment(step, items)} from {self._name}"
             + (f", which was written with {', '.join(other)}." if other else ".")
         )
         return _Found(step, items, read_value(file["generators"], None), file.attrs["size"])
@@ -233,6 +233,13 @@ class Checkpoints:
     def _say(self, text: str) -> None:
         if self._seat.rank == 0:
             print(f"diel: {text}", file=sys.stderr)
+
+
+def _moment(turn: int, items: list[Any]) -> str:
+    """A loop that takes several steps in each pass, as the solver does, carries its own count."""
+    counts = (item.get("step") for item in items if isinstance(item, dict))
+    step = next((count for count in counts if type(count) is int and count > turn), None)
+    return f"step {turn:,}" if step is None else f"step {step:,} (pass {turn:,} of its loop)"
 
 
 def _described(item: Any) -> str:

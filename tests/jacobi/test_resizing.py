@@ -65,7 +65,9 @@ def test_a_checkpoint_that_would_give_another_answer_is_refused(cluster, file):
     options = {"grid": GRID, "size": 2, "tolerance": TOLERANCE, "quiet": True, "checkpoint": file}
     jacobi.solve(cluster, max_steps=50, every=1, steps_per_pass=20, **options)
     before = file.read_bytes()
-    assert_equals_numpy(jacobi.solve(cluster, max_steps=40, resume=True, **options), 40)
+    resumed = jacobi.submit(cluster, max_steps=40, resume=True, **options)
+    assert_equals_numpy(resumed.solution(), 40)
+    assert "resuming at step 40 (pass 2 of its loop)" in resumed.run.output
     for changed, complaint in [
         ({"grid": GRID + 1}, "is of another grid"),
         ({"tolerance": 50}, "already within tolerance=50"),
