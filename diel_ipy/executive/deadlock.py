@@ -12,7 +12,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from diel_ipy.errors import counted
 from diel_ipy.executive.facts import ANY_TAG, WIRE, Address, LaunchKey, Need, Position, Tally
 from diel_ipy.executive.members import Member
 from diel_ipy.executive.messages import Report
@@ -234,29 +233,3 @@ class Waits:
                     yield f"a member of group {name!r} has finished without calling it"
             for peer in member.ring.finished:
                 yield f"{member.module}[{member.ring.workers.index(peer)}] has finished without it"
-
-
-def shortage(run: RunState, waiting: dict[int, str], holders: list[RunState]) -> str:
-    """Explain why the first of the `waiting` groups will never get workers."""
-    number, lack = next(iter(waiting.items()))
-    group, size = run.plan.groups[number], len(run.scheduler.pool.pilots)
-    which = "A member of group" if group.members > 1 else "Group"
-    text = f"{which} {group.name!r} cannot get workers: {lack}."
-    if holders:
-        names = ", ".join(f"run {other.number}" for other in holders)
-        return f"{text} They are held by {names}, which cannot go on. Cancel it, or feed it."
-    if grown := [one.module for one in run.elastic if len(one.workers) > one.group.width]:
-        return (
-            f"{text} Module {grown[0]!r} has grown into them, and can give them back only"
-            " between two steps. Ask for fewer ranks, or lower its MAX."
-        )
-    needed = run.barriers.workers_needed() or len(run.member_on) + group.width
-    if needed <= size:
-        return (
-            f"{text} A ring forms within one site, from workers that meet its needs. Add a site"
-            f" that suits it, or make one larger.\n{run.scheduler.pool.offer()}"
-        )
-    return (
-        f"{text} It takes {counted(needed, 'worker')} to run these at once, and the cluster has"
-        f" {size}. Start one with --workers {needed}."
-    )

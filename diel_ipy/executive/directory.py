@@ -100,6 +100,11 @@ class Directory:
         """Return the workers that keep something which has not been taken."""
         return {worker for queue in self._queues.values() for worker in queue.holders}
 
+    def awaited(self, worker: Address) -> list[m.Stream]:
+        """Return the streams on which a rank has asked for what has not been sent."""
+        wants = self._wants.get(worker, {}).values()
+        return [want.portion.stream for want in wants if not want.granted]
+
     def unreceived(self) -> list[Unreceived]:
         found: Counter[tuple[str, str, str]] = Counter()
         for stream, queue in self._queues.items():

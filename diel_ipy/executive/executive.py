@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from diel_ipy.executive import cures, setbacks, surveys
 from diel_ipy.executive import messages as m
-from diel_ipy.executive import setbacks
-from diel_ipy.executive.deadlock import Waits, shortage
-from diel_ipy.executive.facts import Address, Deadlock, LaunchKey, Pilot, Position
+from diel_ipy.executive.deadlock import Waits
+from diel_ipy.executive.facts import Address, Deadlock, LaunchKey, Pilot
 from diel_ipy.executive.meetings import COMMITTING, WITHDRAWN
 from diel_ipy.executive.pool import Pool
 from diel_ipy.executive.prospects import Prospects
@@ -72,13 +72,13 @@ class Executive:
             self._advance(now)
             self._round += 1
             for run in self.runs.values():
-                self._survey(run)
+                self._out += surveys.ask(run, self._round)
                 self._judge_hope(run.number)
             self._surveyed = True
         elif self._surveyed:  # a tick later, so that it has the answers
             self._surveyed = False
             for run in self.runs.values():
-                self._out.append((None, self._snapshot(run)))
+                self._out.append((None, surveys.snapshot(run)))
                 self._glance(run, now)
         return self._take_instructions()
 
@@ -239,15 +239,7 @@ class Executive:
         if isinstance(event, m.Arrive):
             self._out += run.barriers.arrive(member, worker, event.ticket, event.scope)
         elif isinstance(event, m.Report):
-            ring.surveyed.discard(worker)
-            ring.note_stamps(worker, event.stamps)
-            if worker in ring.reports:
-                ring.earlier_reports[worker] = ring.reports[worker]
-            ring.reports[worker] = event
-            run.steering.holds.reported(worker)
-            progress = event.activity and event.activity.progress
-            if ring.stretch and progress and worker == ring.workers[0]:
-                ring.stretch.measure(len(ring.workers), progress)
+            surveys.note(run, ring, worker, event)
         else:
             run.steering.frames.offered(ring, event, now)
 
@@ -271,31 +263,9 @@ class Executive:
         if glance := run.glances.take(now, last):
             self._out.append((None, m.Glanced(run.number, glance)))
 
-    def _survey(self, run: RunState) -> None:
-        for ring in run.rings():
-            for worker in set(ring.running()) - ring.surveyed:
-                ring.surveyed.add(worker)
-                self._out.append((worker, m.Survey(ring.key, self._round)))
-
-    def _snapshot(self, run: RunState) -> m.Snapshot:
-        positions, activities = [], {}
-        for ring in run.rings():
-            for rank, worker in enumerate(ring.workers):
-                if worker in ring.finished:
-                    positions.append(Position(ring.key, rank, (), finished=True))
-                elif report := ring.reports.get(worker):
-                    where = ring.key, rank, report.stack, report.wait
-                    positions.append(Position(*where, brief=report.brief))
-                    if report.activity:
-                        activities[ring.key, rank] = report.activity
-                        ring.reports[worker] = report._replace(activity=None)
-        rings = {r.key: tuple(zip(r.states, r.times, strict=True)) for r in run.rings()}
-        waiting = self._scheduler.waiting(run.number)
-        return m.Snapshot(run.number, rings, tuple(positions), activities, waiting)
-
     def _look_for_deadlocks(self, now: float) -> None:
         runs = list(self.runs.values())
-        if any(map(_only_waits, runs)) and self._advance(now, relent=True):
+        if any(map(surveys.only_waits, runs)) and self._advance(now, relent=True):
             return
         moving = {run for run in runs if run.member_on and not Waits(run, False, False).stalled}
         for run in (run for run in runs if not run.ending and run.number in self.runs):
@@ -310,15 +280,12 @@ class Executive:
             waits = Waits(run, notebook=not awaited, newcomers=bool(waiting) and relief)
             starved = bool(waiting) and waits.stalled
             if waits.stuck() or (starved and holders):
-                lack = shortage(run, waiting, holders) if starved else ""
-                deadlock = Deadlock(waits.positions(), lack)
+                cure = cures.wrong_order(run, waits.stuck())
+                if starved and not cure:
+                    cure = cures.shortage(run, waiting, holders)
+                deadlock = Deadlock(waits.positions(), cure)
                 self._out.append((None, m.Deadlocked(run.number, deadlock)))
                 if crews := [run.member_on[worker].crew for worker in waits.stuck()]:
                     run.fail(crews, now)
                 else:
                     run.end(now)
-
-
-def _only_waits(run: RunState) -> bool:
-    reports = [ring.reports.get(worker) for ring in run.rings() for worker in ring.running()]
-    return bool(reports) and all(report and report.wait for report in reports)

@@ -269,4 +269,4 @@ class Position(NamedTuple):
 class Deadlock(NamedTuple):
     positions: tuple[Position, ...]
     shortage: str = ""
-    """Which group cannot get workers, if that is part of it."""
+    """Which group cannot start, and the cure, if that is part of it."""

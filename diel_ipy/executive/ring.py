@@ -40,12 +40,17 @@ class Ring:
         self.surveyed: set[Address] = set()
         self.meeting = Meeting()
         self._bases: set[LaunchKey | None] = set()
-        self.formed = len(workers) == 1
+        self._met = False
         self.stretch: Stretch | None = None
         self.retired_blocks: dict[tuple[str, int], Block] = {}
         """What ranks that have retired last showed, by field and rank."""
         self.fields: dict[str, list[Block]] = {}
         """The fields that it shows, with the first block of each rank until all have come."""
+
+    @property
+    def formed(self) -> bool:
+        """Whether its first workers have all come. A lone one meets nobody, and may grow later."""
+        return self._met or len(self.workers) == 1 or bool(self.stretch and self.stretch.epoch)
 
     def running(self) -> list[Address]:
         return [worker for worker in self.workers if worker not in self.finished]
@@ -58,7 +63,7 @@ class Ring:
             return self.meeting.adjourn(STOPPED)
         if message.purpose == COMMITTING or len(self.meeting) < len(self.workers):
             return []
-        self.formed = True
+        self._met = True
         return self.meeting.adjourn(GO if None in self._bases or len(self._bases) > 1 else AGAIN)
 
     def note_stamps(self, worker: Address, stamps: tuple[float, ...]) -> None:

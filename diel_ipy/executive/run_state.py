@@ -103,7 +103,6 @@ class RunState:
 
     def launch(self, member: Member, reason: str, now: float) -> None:
         ring = member.ring
-        ring.formed = len(ring.workers) == 1
         self.out.append((None, m.Started(ring.key, ring.workers, now, reason)))
         ahead = 0 if self.steering.paused else self._ahead.get(ring.key.group, 0)
         if ahead:

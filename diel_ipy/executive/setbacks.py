@@ -55,7 +55,7 @@ def uses(run: RunState, site: str) -> bool:
 
 
 def _drop(run: RunState, member: Member) -> None:
-    """Give up a member whose ring will never be Out by itrun."""
+    """Give up a member whose ring will never be Out by itself."""
     run.steering.forget(member.ring)
     run.elastic.pop(member, None)
     for worker in member.workers:

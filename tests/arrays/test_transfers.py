@@ -154,6 +154,35 @@ def test_a_receiver_that_nothing_will_be_sent_to_is_a_deadlock(cluster, case):
         cluster.run(pair(a, b, (1, 2), "after" if case == "later" else None))
 
 
+def turns(first, size, members=1, after=False):
+    """Two modules that do not fit at once, of which `first` is declared first and so starts."""
+    flow = dl.Workflow()
+    flow.module("a", lambda diel: diel.send_array(filled(diel, 9), "b") and None, size=size)
+    flow.module("b", lambda diel: diel.recv_array(diel.array(9), "a").wait(), size=size)
+    for name in sorted("ab", key=lambda name: name != first):
+        flow.group(
+            f"g{name}", [name], members=members, after=[f"g{first}"] * (after and name != first)
+        )
+    return flow
+
+
+@pytest.mark.parametrize(("size", "members", "needed"), [(3, 1, 6), (1, 6, 7)])
+def test_on_too_few_workers_the_sender_must_go_first_and_is_told_so(cluster, size, members, needed):
+    assert not cluster.run(turns("a", size, members)).notes
+    said = rf"(?s)roup 'ga' cannot get workers.*--workers {needed}\..*'gb' come after 'ga'"
+    with pytest.raises(dl.DeadlockError, match=said):
+        cluster.run(turns("b", size, members))
+
+
+def test_a_receiver_that_is_ordered_before_its_sender_is_told_to_turn_round(cluster):
+    with pytest.raises(dl.DeadlockError, match=r"when 'b' ends.*'gb' come after 'ga'"):
+        cluster.run(flow := turns("b", 1, after=True))
+    flow.remove("ga", "gb")
+    flow.group("both", ["b", "a"])
+    with pytest.raises(dl.DeadlockError, match="Put it first in group 'both'"):
+        cluster.run(flow)
+
+
 def test_a_slow_sender_is_no_deadlock_and_what_is_not_received_is_noted(cluster):
     def a(diel):
         import time
