@@ -15,6 +15,7 @@ from diel_ipy.cluster.addresses import address_for
 from diel_ipy.cluster.direct import DirectRanks
 from diel_ipy.cluster.environment import Environment
 from diel_ipy.cluster.setup import Setup
+from diel_ipy.engine.confinement import Confinement
 from diel_ipy.engine.traces import trace
 from diel_ipy.errors import ClusterError
 from diel_ipy.transport.control import ControlSocket, Invitation
@@ -33,7 +34,7 @@ class Abandoned(Exception):
     """The cluster was stopped while it was starting."""
 
 
-class EndedEarly(ClusterError):
+class _WorthRetrying(ClusterError):
     """A first start on this machine has lost a process, or stalled, and is worth another try."""
 
 
@@ -64,7 +65,7 @@ class Engines:
         self._may_retry = not setup.scripted
         try:
             self._start(entry)
-        except EndedEarly:
+        except _WorthRetrying:
             self._may_retry = False
             on_state("starting", "The engines did not come up, and are being started again.")
             self._start(entry)
@@ -124,7 +125,11 @@ class Engines:
             self._launchers.start_controller(self.address)
             self._ranks = self._start_ranks()
             self._closers.callback(self._ranks.close)
+            listens = not self.setup.remote and self.setup.mpi != "mpich"
+            self._confinement = Confinement(self._launchers.newest) if listens else None
             self.pilots = self._enter(entry, invitation)
+            if self._confinement:
+                self._confinement.attend(now=True)
             self._ranks.started()
         except BaseException:
             self.kill()
@@ -172,10 +177,12 @@ class Engines:
 
     def _await(self, ready: Callable[[], T], what: str) -> T:
         since, idle = time.monotonic(), 0
-        failure = EndedEarly if self._may_retry else ClusterError
+        failure = _WorthRetrying if self._may_retry else ClusterError
         while not (result := ready()):
             if self._abandoned():
                 raise Abandoned
+            if self._confinement:
+                self._confinement.attend()
             ended = self._launchers.ended()  # first, so that a job's own account covers it
             self._ranks.check_start()
             if (state := self._ranks.state) != self._state:

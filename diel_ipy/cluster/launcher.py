@@ -105,6 +105,11 @@ class Launchers:
             return len(json.loads((self.folder / "log/engines.json").read_text())["engines"])
         return 0
 
+    @property
+    def newest(self) -> int:
+        """The process id of the guard that was started last."""
+        return int(self._started[-1].pid)
+
     def busy(self) -> bool:
         """Return whether any of the guarded processes is running, or waits for a core or a disk."""
         try:

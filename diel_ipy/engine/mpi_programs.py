@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from diel_ipy.engine import programs
+from diel_ipy.engine.confinement import Confinement
 from diel_ipy.engine.diel import Diel
 from diel_ipy.engine.leftovers import remove_leftovers
 from diel_ipy.engine.mpiexec import Mpiexec
@@ -94,6 +95,7 @@ class _Lead:
         """How many have yet to report."""
         self._status = self._daemon_status = 0
         self._give_up_at = math.inf
+        self._confinement: Confinement | None = None
         self._agent, self._orders, pipe = (scratch / name for name in ("agent", "orders", "pipe"))
         os.mkfifo(pipe)
         self._pipe = exits.enter_context(pipe.open("r+b", buffering=0))
@@ -105,7 +107,10 @@ class _Lead:
     def run(self, line: programs.CommandLine) -> None:
         ledger, mpiexec, hosts = self._diel._ledger, Mpiexec.of_this_mpi(), self._hosts
         environment = mpiexec.environment(len(hosts), self._agent)
-        process = programs.start(mpiexec.words(hosts, self._agent), os.devnull, environment)
+        words = mpiexec.words(hosts, self._agent)
+        process = programs.start(words, os.devnull, environment)
+        if len(hosts) == 1 and not words[0].endswith("gforker"):
+            self._confinement = Confinement(process.pid)
         try:
             self._pass_orders_on(process)
         except BaseException:
@@ -140,6 +145,8 @@ class _Lead:
 
     def _is_hopeless(self, failed: int = 0) -> bool:
         """Take in the news, and return whether something failed long enough ago."""
+        if self._confinement:
+            self._confinement.attend()
         comm = self._diel.comm
         while self._daemons and comm.iprobe():
             status, daemon_status = comm.recv()
