@@ -6,7 +6,7 @@ import hmac
 import pickle
 import secrets
 from array import array
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 import zmq
@@ -37,6 +37,8 @@ class ControlSocket:
         self._token = token
         self.route: list[bytes] = []
         """Whom the kernel's end sends to: the last that it heard, unless this is set."""
+        self.callers: Container[bytes] | None = None
+        """Once this is set, the kernel's end hears only these routes, whoever has the token."""
         self._routed = kind == zmq.ROUTER
 
     @classmethod
@@ -89,7 +91,8 @@ class ControlSocket:
             return
         route = [self.socket.recv()] if self._routed else []
         head, length = self.socket.recv(), len(self._token)
-        if not hmac.compare_digest(head[:length], self._token):
+        stranger = self.callers is not None and route[0] not in self.callers
+        if stranger or not hmac.compare_digest(head[:length], self._token):
             while self.socket.rcvmore:
                 self.socket.recv()
             return

@@ -1,5 +1,6 @@
 """Engines on two hosts that share no folder with the kernel."""
 
+import contextlib
 import json
 import sys
 import zipfile
@@ -13,6 +14,8 @@ from zmq.utils.monitor import recv_monitor_message
 
 import diel_ipy as dl
 from diel_ipy.cli import main
+from diel_ipy.cluster.jobs import lifeline
+from diel_ipy.transport.control import ControlSocket, Invitation
 
 
 def shakes_hands(url, server_key):
@@ -72,6 +75,24 @@ class TestOneCluster:
         lines = [p.info["cmdline"] or [] for p in psutil.process_iter(["cmdline"])]
         assert any("ipyparallel.engine" in word for line in lines for word in line)
         assert not [line for line in lines for word in line if token in word or key in word]
+
+    def test_the_one_key_that_mpiexec_passes_on_is_void_once_the_ranks_have_called(
+        self, remote, hosts
+    ):
+        engines = remote._conductor.home.engines
+        roll, key = engines._ranks._roll, json.loads(engines._launchers.connection("engine"))
+        passed_on = [p.environ() for p in hosts["bee"].processes("jobs.keeper")]
+        assert {one[lifeline.VARIABLE] for one in passed_on} == {roll.invitation}
+        assert not any(key["curve_serverkey"] in text for one in passed_on for text in one.values())
+        url, *keys = json.loads(roll.invitation)
+        late = ControlSocket.dial(Invitation(url, *map(bytes.fromhex, keys)))
+        with contextlib.closing(late), roll._lock:
+            before = dict(roll.hosts)
+            roll.attend()
+            late.send([lifeline.Hello(1, "late", lifeline.versions())])
+            assert roll._end.socket.poll(30_000)
+            roll.attend()
+            assert roll.hosts == before
 
     def test_a_crash_on_the_other_host_is_explained_and_the_next_run_works(self, remote):
         code = """

@@ -56,7 +56,8 @@ class Roll:
                     del self._routes[rank]
                     self.gone.append(rank)
 
-    def fetch_traces(self, seconds: float = 0.5) -> None:
+    def fetch_traces(self, seconds: float = 5.0) -> None:
+        """Return once every keeper has answered or gone. Only a silent one costs the `seconds`."""
         with self._lock:
             deadline = time.monotonic() + seconds
             self._owing = set(self._routes) - {lifeline.HEAD}
@@ -100,4 +101,7 @@ class Roll:
             return
         self._routes[hello.rank], self.hosts[hello.rank] = self._end.route, hello.host
         self._ranks[self._end.route[0]] = hello.rank
-        self.send(hello.rank, self._orders())
+        self.send(hello.rank, orders := self._orders())
+        if len(self.hosts) == orders.workers + 2:  # the head, and every rank
+            # mpiexec has passed the invitation on in the clear, so it must be of no further use.
+            self._end.callers = self._ranks

@@ -63,7 +63,10 @@ class Submission:
         while not self._closed:
             self._wake.clear()
             asked_at = time.monotonic()
-            self.standing = self._system.standing(self.id) or self.standing
+            standing = self._system.standing(self.id) or self.standing
+            if standing and standing.words.startswith("COMPLETING") and not self._settled:
+                standing = Standing("running")  # a start that fails can wait for Slurm's verdict
+            self.standing = standing
             self.asked_at = asked_at
             self._wake.wait(None if self._settled else pause)
             pause = min(1.3 * pause, 15)  # a login node's scheduler has many users
