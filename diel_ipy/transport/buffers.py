@@ -6,6 +6,7 @@ It writes an oversized message past the end of the buffer, and it counts in 32 b
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 from mpi4py import MPI
@@ -44,14 +45,33 @@ def capacity(buf: Any, shares: int = 1, writing: bool = True) -> int:
     memory = MPI.buffer(b"" if data is None else data)
     if writing and memory.readonly and len(memory):
         raise BufferError("cannot receive into a buffer that is read-only")
-    kind = rest.pop() if rest and isinstance(rest[-1], MPI.Datatype | str) else _format(data)
-    datatype = MPI.Datatype.fromcode(kind) if isinstance(kind, str) else kind
+    datatype = _pop_datatype(data, rest)
     if rest and isinstance(rest[0], list | tuple):
         rest = list(rest[0])
     count, skipped, *_ = *rest, None, None
     if count is None:
         count = (len(memory) // (datatype.extent or 1) - (skipped or 0)) // shares
     return int(count * datatype.size)
+
+
+def capacities(buf: Any, shares: int, typed: bool) -> list[int]:
+    """Return the bytes of each share of a `v` collective's buffer, or if `typed` of a `w` one's."""
+    data, *rest = buf if isinstance(buf, list | tuple) else [buf]
+    datatypes = rest.pop() if typed else [_pop_datatype(data, rest)] * shares
+    counts = rest[0] if rest else None
+    if len(rest) == 1 and (typed or isinstance(counts, tuple)):
+        counts, _displacements = rest[0]
+    if counts is None and not typed:
+        each, extra = divmod(len(MPI.buffer(data)) // (datatypes[0].extent or 1), shares)
+        counts = [each + (share < extra) for share in range(shares)]
+    elif counts is None or isinstance(counts, Integral):
+        counts = [1 if counts is None else counts] * shares
+    return [int(count) * datatype.size for count, datatype in zip(counts, datatypes, strict=True)]
+
+
+def _pop_datatype(data: Any, rest: list[Any]) -> MPI.Datatype:
+    kind = rest.pop() if rest and isinstance(rest[-1], MPI.Datatype | str) else _format(data)
+    return MPI.Datatype.fromcode(kind) if isinstance(kind, str) else kind
 
 
 def _format(data: Any) -> str:

@@ -18,6 +18,7 @@ from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.polling import EAGER
 from diel_ipy.transport.request_kinds import Collective
 from diel_ipy.transport.requests import Request
+from diel_ipy.transport.room import CHECKS, is_root
 
 _OPS = "SUM PROD MAX MIN LAND LOR LXOR BAND BOR BXOR MAXLOC MINLOC".split()  # noqa: SIM905
 _OP_NAMES = {getattr(MPI, name).handle: name for name in _OPS}
@@ -36,11 +37,7 @@ class Collectives:
 
     def _rooted(self, call: str, root: int) -> bool:
         """Check `root`, and return whether this rank is it."""
-        if not 0 <= root < len(self._book.ranks):
-            raise ValueError(
-                f"{call} has root {root}, but the ranks are 0 to {len(self._book.ranks) - 1}"
-            )
-        return bool(self._book.raw.rank == root)
+        return is_root(self._book.raw, call, root)
 
     def _one_each(self, call: str, items: Any) -> list[bytes]:
         parts = [self._ledger.serialiser.dumps(item) for item in items]
@@ -158,37 +155,16 @@ def _namer(owner: Any, name: str) -> Callable[[tuple[Any, ...], dict[str, Any]],
     return call if agreed else lambda arguments, keywords: name
 
 
-def _check_room(
-    comm: Collectives, name: str, call: str, sendbuf: Any, recvbuf: Any, root: int = 0
-) -> None:
-    """Raise on all ranks if one would be sent more than it has room for."""
-    ranks, here = len(comm._book.ranks), comm._rooted(name, root)
-    sent = room = None
-    if recvbuf is not MPI.IN_PLACE and (here or name != "Gather"):
-        room = capacity(recvbuf, 1 if name == "Scatter" else ranks)
-    if sendbuf is MPI.IN_PLACE:
-        sent = room
-    elif here or name != "Scatter":
-        sent = capacity(sendbuf, ranks if name in ("Scatter", "Alltoall") else 1, writing=False)
-
-    def extremes(all_: list[Any]) -> list[Any]:
-        most = max((sent for sent, _ in all_ if sent is not None), default=0)
-        return [(most, min((room for _, room in all_ if room is not None), default=most))] * ranks
-
-    most, least = comm._gate.meet(call, (sent, room), extremes)
-    if most > least:
-        raise ValueError(f"in {call}, a rank sends {most:,} bytes to one with room for {least:,}")
-
-
 def gated(owner: Any, name: str) -> Callable[..., Any]:
     namer = _namer(owner, name)
     equal = name in ("Scan", "Exscan", "Allgather", "Alltoall")  # or MPICH would abort
+    check_room = None if TRUNCATES else CHECKS.get(name)
 
     def method(self: Collectives, *arguments: Any, **keywords: Any) -> Any:
         size = getattr(arguments[0], "nbytes", None) if equal and arguments else None
         call = namer(arguments, keywords)
-        if not TRUNCATES and name in ("Gather", "Scatter", "Allgather", "Alltoall"):
-            _check_room(self, name, call, *arguments, **keywords)
+        if check_room:
+            check_room(self._gate, self._book.raw, name, call, *arguments, **keywords)
         native = partial(getattr(self._book.raw, name), *arguments, **keywords)
         return self._gate.through(call, native, size)
 
