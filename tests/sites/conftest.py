@@ -16,8 +16,13 @@ def _sites():
 def sites(_sites):
     """A cluster of two workers, with the sites "second" (two) and "third" (one)."""
 
-    for name in SITES.keys() - _sites.sites.keys():
-        _sites.add_site(name, SITES[name], wait=False)
-    until(lambda: {site.state for site in _sites.sites.values()} == {"running"}, limit=120)
+    def all_are_up():
+        """A site of the last test's may still be on its way out."""
+        found = _sites.sites
+        for name in (lacking := SITES.keys() - found.keys()):
+            _sites.add_site(name, SITES[name], wait=False)
+        return not lacking and {site.state for site in found.values()} == {"running"}
+
+    until(all_are_up, limit=120)
     yield _sites
     _sites.cancel_all()

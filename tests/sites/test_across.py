@@ -174,6 +174,7 @@ def test_a_link_opens_when_it_is_first_needed_and_runs_hear_how(sites):
     def moves(diel):
         diel.tuples.take("go")
         diel.move()
+        diel.tuples.read("heard")
 
     sites.remove_site("third")
     sites.add_site("third", 1)
@@ -183,6 +184,8 @@ def test_a_link_opens_when_it_is_first_needed_and_runs_hear_how(sites):
     run.mirror.listeners.append(heard.append)
     run.put("go")
     run.put("go")
+    until(lambda: any(getattr(event, "actions", None) == ("dial",) for event in heard))
+    run.put("heard")
     run.wait()
     steps = until(lambda: [s for s in board.steps if "local" not in (s.site, s.peer)])
     assert steps[0].before == "idle"
@@ -192,4 +195,3 @@ def test_a_link_opens_when_it_is_first_needed_and_runs_hear_how(sites):
             == {s.site for s in board.steps if s.after == "open" and 0 not in s.ids}
         )
     )
-    assert any(getattr(event, "actions", None) == ("dial",) for event in heard)

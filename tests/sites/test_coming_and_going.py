@@ -130,6 +130,9 @@ def test_ranks_that_will_not_stop_cost_their_own_site_alone(sites):
     spared, pids = held(sites, "local"), sites.sites["third"].pids
     run = sites.submit(one_module(main, needs={"site": "third"}))
     until(lambda: run.tuples)
+    worker = psutil.Process(pids[1])
+    before = worker.cpu_times().user
+    until(lambda: worker.cpu_times().user > before + 0.2)  # `put` could still be stopped
     run.cancel()
     assert run.state == "cancelled"
     assert "m[0] did not stop in time, so site 'third' is being restarted." in run.notes

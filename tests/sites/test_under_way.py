@@ -58,9 +58,9 @@ def test_ranks_that_wait_for_members_which_a_coming_site_can_take_are_not_deadlo
         flow.group("g", ["m"], members=6)
         run = sites.submit(flow)
         until(lambda: len(run.tuples) == 5)
+        until(lambda: any("waiting for site 'slow'" in note for note in run.notes))
         with pytest.raises(dl.RunTimeoutError):
             run.wait(3)
-        assert any("waiting for site 'slow'" in note for note in run.notes)
         gate.touch()
         assert len(run.wait().rings) == 6
     finally:
@@ -122,7 +122,9 @@ def test_an_elastic_ring_that_is_lost_as_it_resizes_leaves_the_executive_sound(s
     home = sites.status().pids
     run = sites.submit(one_module(stretchy, (1, 2), needs={"site": "second"}))
     resized(run, 1)
-    os.kill(sites.sites["second"].pids[2], signal.SIGSTOP)
+    # Only a worker that has finished leaving the ring can run this, and can be asked back.
+    (free,) = sites.run(one_module(lambda diel: os.getpid(), needs={"site": "second"})).results["m"]
+    os.kill(free, signal.SIGSTOP)
     run.resize("m", 2)
     until(lambda: run.decisions[-1].action == "grow")
     sites.remove_site("second", force=True)

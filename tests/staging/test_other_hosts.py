@@ -333,7 +333,7 @@ def test_a_stop_during_a_transfer_leaves_nothing_and_the_engines_live(far, hosts
     with open("huge", "wb") as file:
         file.truncate(400_000_000)
     pids = far.status().pids
-    run = far.submit(one_module("pass", 3, files="huge"))
+    run = far.submit(one_module("import time; time.sleep(600)", 3, files="huge"))
     until(lambda: served)
     run.cancel()
     until(lambda: run.state == "cancelled" and not leftovers(hosts))
