@@ -255,6 +255,7 @@ def test_wrong_sizes_are_refused(cluster):
     flow = one_module(heat, (2, 8), advice={"even": True})
     flow.module("fixed", lambda diel: None)
     run = cluster.submit(flow)
+    until(lambda: run.rings)  # so the sites are known, for which `resize` waits only briefly
     for module, size, said in [
         ("m", 3, "sizes 2:8, even, and not 3"),
         ("m", 6, "no site has more than 4"),
