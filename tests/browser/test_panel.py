@@ -324,6 +324,12 @@ views.Panel(many)""")
     choose(panel, "Machine")
     panel.get_by_role("slider", name="From host").press("End")
     says(panel, "hpc · node3")
+    choose(panel, "Field")
+    choices = panel.get_by_label("Field", exact=True).locator("option")
+    for member, name, order in ((2, "a", "fa"), (1, "b", "fba"), (0, "a", "fab")):
+        key = f"stage.KEY._replace(member={member})"
+        notebook.run(f"many.mirror.apply(stage.m.Offered({key}, {name!r}, None))")
+        expect(choices).to_have_text(["side by side", *order])
     notebook.run("many.mirror.end()")
 
 
