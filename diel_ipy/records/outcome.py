@@ -18,7 +18,7 @@ _KINDS = 10
 
 def error_of(mirror: Mirror, given: DielError | None) -> DielError | None:
     """Return the `given` error, unless the run was already ending for a reason of its own."""
-    cut_short = mirror.stop if mirror.done < mirror.plan.launches else None
+    cut_short = mirror.stop if mirror.stop and mirror.done < mirror.plan.launches else None
     if not (cut_short or given or mirror.failing):
         return None
     explainer, keep_going = Explainer(mirror.plan, mirror.places), mirror.options.keep_going
