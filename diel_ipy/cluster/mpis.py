@@ -22,14 +22,6 @@ NAMES = {"mpich": "MPICH", "openmpi": "Open MPI"}
 _OF_AN_OUTER_JOB = re.compile(r"PMIX?_(?!MCA_)|OMPI_COMM_")
 _OF_ONE_HOST = re.compile(r"(HOSTNAME|PWD|OLDPWD|SHLVL|_|TMPDIR)$|SSH_|SLURM|PBS_|XDG_RUNTIME")
 _LIBRARIES = {"mpich": ("libmpi.so.12", "libmpich.so.12"), "openmpi": ("libmpi.so.40",)}
-# Where Open MPI writes straight into the receiver's memory, it writes all of a message that is too
-# long. A nonblocking collective cannot be checked first, so these have it copy in pieces instead.
-_NO_OVERRUNS = {
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",  # before version 5
-    "OMPI_MCA_smsc": "^cma,xpmem,knem",
-    "OMPI_MCA_btl_self_flags": "send,inplace",
-    "OMPI_MCA_btl_tcp_flags": "send,inplace,need-ack,need-csum,hetero-rdma",
-}
 _LIBRARY_VERSION = (
     "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI;"
     " print(' '.join(MPI.Get_library_version().splitlines()[0].strip('\\0').split()))"
@@ -106,7 +98,6 @@ def plain_environment(alone: bool) -> dict[str, str]:
     # UCX's TCP listens on every interface, and its POSIX memory overflows a container's /dev/shm.
     # Across hosts it is left to find the fastest network.
     wanted["UCX_TLS"] = "self,sysv" if alone else "^posix"
-    wanted |= _NO_OVERRUNS
     return {name: os.environ.get(name, value) for name, value in wanted.items()}
 
 

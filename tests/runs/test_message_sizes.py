@@ -1,11 +1,12 @@
 """Messages that are longer than their buffer, or than a 32-bit count, under each MPI."""
 
 import os
+import re
 from unittest import mock
 
 import psutil
 import pytest
-from support import missing, one_module, program
+from support import ROOT, missing, one_module, program
 
 import diel_ipy as dl
 
@@ -114,18 +115,19 @@ def main(diel):
     assert not run.notes
 
 
-def test_a_nonblocking_collective_that_is_sent_too_much_writes_nothing_beyond_its_buffer(pair):
+def test_the_manuals_settings_keep_a_nonblocking_collective_of_open_mpi_within_its_buffer():
+    program("mpiexec.openmpi")
     code = """
 def main(diel):
-    memory, refused = np.zeros(300_000), False
+    memory = np.zeros(300_000)
     try:
         comm.Igatherv(np.ones(100_000 * (1 + rank)), memory[:200_000]).Wait()
     except MPI.Exception as error:
-        refused = error.Get_error_class() == MPI.ERR_TRUNCATE
-    return refused, memory[200_000:].any()
+        return error.Get_error_class() == MPI.ERR_TRUNCATE, memory[200_000:].any()
 """
-    refused, overrun = pair.run(one_module(PREAMBLE + code, 2), timeout=60).results["m"][0]
-    assert not overrun and (refused or pair.setup.mpi == "mpich")  # which cuts it short silently
+    settings = re.findall(r"(?m)^export (OMPI_\w+)=(\S+)", (ROOT / "docs/clusters.md").read_text())
+    with mock.patch.dict(os.environ, settings), dl.Cluster(2, mpi="openmpi") as own:
+        assert own.run(one_module(PREAMBLE + code, 2), timeout=60).results["m"][0] == (True, False)
 
 
 def test_what_is_no_buffer_is_refused_at_the_call(pair):
