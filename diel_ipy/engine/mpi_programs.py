@@ -150,10 +150,10 @@ class _Lead:
         comm = self._diel.comm
         while self._daemons and comm.iprobe():
             status, daemon_status = comm.recv()
-            self._status = self._status or status
+            self._status = _cause(self._status, status)
             self._daemon_status = self._daemon_status or daemon_status
             self._daemons -= 1
-        self._status = self._status or _status(self._scratch)
+        self._status = _cause(self._status, _status(self._scratch))
         if not self._daemons and not self._status:
             self._pipe.close()
         if failed or self._status or self._daemon_status:
@@ -171,11 +171,20 @@ def _run_daemon(diel: Diel, order: str, scratch: Path) -> tuple[int, int]:
 
 
 def _status(scratch: Path) -> int:
-    """Return the status of the first process on this host to end badly, or 0."""
+    """Return the status that explains a bad end on this host, or 0."""
     try:
-        return int((scratch / "statuses").read_text().split()[0])
-    except (OSError, IndexError):
+        return _cause(*map(int, (scratch / "statuses").read_text().split()))
+    except OSError:
         return 0
+
+
+def _cause(*statuses: int) -> int:
+    """Return the first failure, but an exit before a signal.
+
+    A process can crash because its peer has exited, and be heard of sooner. A signal is not lost
+    by this, as the shell names it on stderr.
+    """
+    return min(filter(None, statuses), key=lambda status: 128 < status < 160, default=0)
 
 
 @contextmanager

@@ -61,6 +61,15 @@ def test_a_bad_end_of_any_rank_fails_the_module_and_leaves_no_process(cluster, c
     assert not any(map(psutil.pid_exists, pids()))
 
 
+def test_an_exit_is_blamed_before_a_crash_that_was_heard_of_sooner(cluster):
+    """The script records both itself, so that no delay can come between them."""
+    script = (
+        'for folder in "$0"/mpiexec-*; do echo 139 4 > "$folder/statuses"; done; exec sleep 600'
+    )
+    with pytest.raises(dl.ModuleError, match="exited with status 4"):
+        cluster.run(mpi(["sh", "-c", script, str(cluster.start()._conductor.engines.folder)], 1))
+
+
 def test_it_opens_no_port_and_a_stop_leaves_no_process_or_memory(cluster):
     workers = cluster.status().pids
     run = cluster.submit(mpi("./sum wait"))
