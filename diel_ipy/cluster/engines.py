@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -28,6 +29,8 @@ T = TypeVar("T")
 _NEXT = "Run `diel doctor` to check this installation."
 _SUSPECT, _IDLE_LOOKS = 3.0, 30
 """A start has stalled if, after these seconds without progress, so many looks find it asleep."""
+_IPYPARALLEL = threading.Lock()
+"""It fills in global tables at their first use, which fails if two starts do so at once."""
 
 
 class Abandoned(Exception):
@@ -55,7 +58,8 @@ class Engines:
         abandoned: Callable[[], bool],
         on_state: Callable[[str, str], None],
     ) -> None:
-        import ipyparallel.cluster.launcher  # noqa: F401  (slow, so before there is a folder to leak)
+        with _IPYPARALLEL:  # slow, so before there is a folder to leak
+            import ipyparallel.cluster.launcher  # noqa: F401
 
         self.setup, self.site, self.workers = setup, site, workers
         self._abandoned, self._on_state, self._state = abandoned, on_state, ("", "")
@@ -157,7 +161,10 @@ class Engines:
         folder = None if self.setup.scripted else self.folder
         # A client that came sooner could miss an engine's announcement. This one is given them all.
         file = launchers.connection_file("client")
-        with contextlib.closing(launcher.connect(str(file))) as client:
+        request = _call, entry, folder, invitation, ranks, facts
+        with _IPYPARALLEL:
+            client = launcher.connect(str(file))
+        with contextlib.closing(client):
             calls: list[Any] = []
             began = time.monotonic()
 
@@ -165,9 +172,8 @@ class Engines:
                 # The controller drops a call to an engine whose socket is still connecting, so it
                 # is repeated. `entry` never returns, and so no engine reads a second one.
                 if time.monotonic() >= began + 2 ** len(calls) - 1:
-                    calls.append(
-                        client[:].apply_async(_call, entry, folder, invitation, ranks, facts)
-                    )
+                    with _IPYPARALLEL:
+                        calls.append(client[:].apply_async(*request))
                 for call in calls:
                     if call.ready():
                         raise ClusterError(f"the engines could not start: {call.exception()}")

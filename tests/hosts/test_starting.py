@@ -27,6 +27,7 @@ def test_lost_announcements_and_a_lost_call_need_no_second_start(monkeypatch):
     apply, sent = ipyparallel.DirectView.apply_async, []
 
     def lossy(view, *call):
+        assert engines._IPYPARALLEL.locked()  # or another start could be pickling too
         sent.append(view.client)
         return apply(view.client[:1] if len(sent) == 1 else view, *call)
 
