@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import signal
 import struct
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -26,10 +27,19 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 def first_exit(folder: Path) -> tuple[int, int] | None:
     """Return the first rank to have ended by itself, and its status as a shell gives it."""
     exits = [path for path in folder.glob("rank-*.exit") if path.stat().st_size]
-    if not exits:
-        return None
-    first = min(exits, key=lambda path: path.stat().st_mtime_ns)
-    return int(first.stem.removeprefix("rank-") or 0), int(first.read_text())
+    exits.sort(key=lambda path: path.stat().st_mtime_ns)
+    found = [(int(path.stem.removeprefix("rank-") or 0), int(path.read_text())) for path in exits]
+    return culprit(folder, found)
+
+
+def culprit(folder: Path, exits: Sequence[tuple[int, int]]) -> tuple[int, int] | None:
+    """Return the exit that led to the others. MPI can crash when a peer dies, and be seen first."""
+    for rank, status in exits:
+        stack = dumped_stack(folder, rank)
+        in_users_code = stack and "diel_ipy" not in Path(stack[-1].filename).parts[-4:]
+        if in_users_code or status not in (FAULT, 128 + signal.SIGSEGV):
+            return rank, status
+    return next(iter(exits), None)
 
 
 def trace(folder: Path, rank: int, kind: str) -> Path:

@@ -79,7 +79,10 @@ def test_members_are_made_only_as_they_start(cluster):
     flow.group("g", ["m"], members=10**9)
     with pytest.raises(dl.ModuleError) as caught:
         cluster.run(flow, quiet=True)
-    assert 20 < len(caught.value.run.rings) < 10_000
+    rings = caught.value.run.rings
+    assert len(rings) < 10_000
+    assert max(ring.member for ring in rings if ring.outcome == "done") < 20
+    assert max(ring.member for ring in rings if ring.outcome == "failed") >= 20
 
 
 def test_keep_going_finishes_the_others_though_a_failed_members_rank_will_not_stop(cluster):

@@ -72,7 +72,7 @@ def test_a_rank_that_stays_away_is_a_deadlock_that_costs_no_engine(five, size, c
     pids = one_module("import os\ndef main(diel): return os.getpid()", MANY)
     before = five.run(pids).results["m"]
     with pytest.raises(dl.DeadlockError) as caught:
-        five.run(one_module(PREAMBLE + code, size))
+        five.run(one_module(f"{PREAMBLE}diel.barrier()\n{code}", size))  # none still imports
     assert [part for part in expected if part not in str(caught.value)] == []
     assert sorted(five.run(pids).results["m"]) == sorted(before)
 

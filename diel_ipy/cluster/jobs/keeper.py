@@ -81,12 +81,13 @@ def _keep(line: Lifeline, rank: int, folder: Path, python: str) -> None:
             close_fds=False,  # mpiexec talks to it on one
         )
     while True:
+        messages = list(line.listen(0.05))  # first, so that traces never overtake an exit
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:  # orphans too
                 if ended[0] == engine.pid:
                     status = engine.returncode = os.waitstatus_to_exitcode(ended[1])
                     line.send(Exited(128 - status if status < 0 else status))
-        for message in line.listen(0.05):
+        for message in messages:
             if message == Ask("traces"):
                 line.send(Files(_traces(folder, rank)))
             elif message == Ask("dump") and engine.returncode is None:

@@ -15,7 +15,7 @@ from diel_ipy.cluster.jobs.roll import Roll
 from diel_ipy.cluster.jobs.submission import Submission
 from diel_ipy.cluster.launcher import Launchers
 from diel_ipy.cluster.setup import Setup
-from diel_ipy.engine.traces import trace
+from diel_ipy.engine.traces import culprit, trace
 from diel_ipy.errors import ClusterError
 
 # ssh keeps the first value that it is given, so the user's options come before these.
@@ -99,7 +99,7 @@ class JobRanks:
     def first_exit(self) -> tuple[int, int] | None:
         if self._connection():
             self._roll.attend()
-        return next(iter(self._roll.exits), None)
+        return culprit(self._launchers.folder, self._roll.exits)
 
     def fate(self) -> str:
         if self._job:
