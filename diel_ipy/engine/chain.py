@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from diel_ipy.engine.linked import Array, Link, Linked, lacking
-from diel_ipy.engine.links import Receipt, converted, copy_into, open_channel
+from diel_ipy.engine.links import await_arrivals, converted, copy_into, open_channel
 from diel_ipy.engine.seat import Seat
+from diel_ipy.transport.channel import Arrival
 from diel_ipy.workflow import Who
 from diel_ipy.workflow.plan import PlannedBoundary
 
@@ -43,7 +44,7 @@ class Chain(Linked):
     def __init__(self, seat: Seat, planned: PlannedBoundary) -> None:
         super().__init__(seat, planned)
         self.up, self.down = Side(self), Side(self)
-        self._counters = seat.counters
+        self._counters, self._exchanging = seat.counters, f"exchange on {self.name!r}"
         self._moving, self._length = False, planned.declared.length or 0
         self._last: tuple[Array | None, int, int] | None = None
         """The grid (None for `move`), the depth and the step of the last exchange."""
@@ -68,36 +69,24 @@ class Chain(Linked):
         self._last = grid, depth, self._counters.steps.count
         dropped = self._counters.dials.dropped and self._dropped()
         direct = grid.dtype == self.dtype and grid.flags.c_contiguous
-        seams = [
-            (link.channel, own, ghost)
-            for link, own, ghost in (
-                (self.up.link, grid[depth : 2 * depth], grid[:depth]),
-                (self.down.link, grid[-2 * depth : -depth], grid[-depth:]),
-            )
-            if link and link is not dropped
-        ]
-        parcels = [
-            channel.send(own if direct else converted(own, self.dtype, self._title).copy())
-            for channel, own, _ in seams
-        ]
-        arrivals = [channel.expect(ghost if direct else None) for channel, _, ghost in seams]
-
-        def place() -> None:
-            for (channel, _, ghost), arrival in zip(seams, arrivals, strict=True):
-                if arrival.data is not ghost:
-                    values = np.frombuffer(arrival.data, self.dtype)
-                    if values.size != ghost.size:
-                        raise ValueError(
-                            f"{channel.peer} sent {values.size} values over {self._title}, but the"
-                            f" ghost rows of {self._me} hold {ghost.size}"
-                        )
-                    ghost[...] = converted(values, grid.dtype, "the grid").reshape(ghost.shape)
-
-        call = f"exchange on {self.name!r}"
-        Receipt(self._seat.ledger, call, arrivals, place).wait()
-        for (channel, _, _), parcel in zip(seams, parcels, strict=True):
-            if parcel:
-                channel.wait_delivered(parcel, call)
+        parcels, ghosts = [], []
+        for link, own, ghost in (
+            (self.up.link, depth, 0),
+            (self.down.link, len(grid) - 2 * depth, len(grid) - depth),
+        ):
+            if link and link is not dropped:
+                channel, rows = link.channel, grid[own : own + depth]
+                rows = rows if direct else converted(rows, self.dtype, self._title).copy()
+                if parcel := channel.send(rows):
+                    parcels.append((channel, parcel))
+                ghosts.append((channel, grid[ghost : ghost + depth]))
+        arrivals = [channel.expect(rows if direct else None) for channel, rows in ghosts]
+        await_arrivals(self._seat.ledger, self._exchanging, arrivals)
+        for (_, rows), arrival in zip(ghosts, arrivals, strict=True):
+            if arrival.data is not rows:
+                self._fill(rows, arrival)
+        for channel, parcel in parcels:
+            channel.wait_delivered(parcel, self._exchanging)
 
     def move(self, peer: str | None = None) -> None:
         """Send `up` and `down` to the neighbours, and then receive theirs."""
@@ -116,6 +105,15 @@ class Chain(Linked):
                 dropped = link is self._dropped()
                 crossed = step == self._counters.begun and not dropped
                 yield name, ghost, crossed * depth * ghost.size * self.dtype.itemsize, dropped
+
+    def _fill(self, ghost: Array, arrival: Arrival) -> None:
+        values = np.frombuffer(arrival.data, self.dtype)
+        if values.size != ghost.size:
+            raise ValueError(
+                f"{arrival.channel.peer} sent {values.size} values over {self._title}, but the"
+                f" ghost rows of {self._me} hold {ghost.size}"
+            )
+        ghost[...] = converted(values, ghost.dtype, "the grid").reshape(ghost.shape)
 
     def _connect(self) -> None:
         """Find the neighbours, as the ring is now."""

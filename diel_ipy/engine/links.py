@@ -13,7 +13,7 @@ from diel_ipy.executive.facts import Need, Wait
 from diel_ipy.executive.messages import Fetch, Put
 from diel_ipy.transport.channel import Arrival, Channel, DirectChannel
 from diel_ipy.transport.ledger import Ledger
-from diel_ipy.transport.polling import HEAVY
+from diel_ipy.transport.polling import GLANCES, HEAVY
 from diel_ipy.transport.wire import Parcel
 from diel_ipy.workflow import Who
 from diel_ipy.workflow.plan import Route
@@ -156,6 +156,18 @@ class Receipt:
         peers = ", ".join(dict.fromkeys(arrival.channel.peer for arrival in self._missing))
         wanted = tuple(need for need in needs if need)
         return Wait(f"{self._call} from {peers}", wanted, every=True, certain=bool(wanted))
+
+
+def await_arrivals(ledger: Ledger, call: str, arrivals: Sequence[Arrival]) -> None:
+    """Most come within a few polls, which cost less than a `Receipt`."""
+    for arrival in arrivals:
+        arrived = arrival.channel.arrived
+        for _ in GLANCES:
+            if arrived(arrival):
+                break
+        else:
+            return Receipt(ledger, call, arrivals, lambda: None).wait()
+    return None
 
 
 def converted(values: Any, dtype: np.dtype[Any], holder: str) -> np.ndarray[Any, Any]:

@@ -147,6 +147,10 @@ class DirectChannel:
         return came, parcel
 
     def wait_delivered(self, parcel: Parcel, call: str) -> None:
+        for _ in GLANCES:
+            if self._wire.delivered(parcel):
+                return
+
         def describe() -> Wait:
             need = Need("send", WIRE, (self._address,), self._out[1])
             return Wait(f"{call} to {self.peer}", (need,))
