@@ -235,7 +235,9 @@ class Scheduler:
         first = crew.started
         crew.started += 1
         if ahead := queue.ahead.get(crew.groups[0]):  # fewer near the end, so that all end together
-            fair = (crew.members - crew.started) // (2 * len(self.pool.pilots))
+            left, rest = crew.members - crew.started, queue.crew_of[crew.groups[0]]
+            behind = 0 if crew is rest else rest.members - rest.started  # if it was handed back
+            fair = min((left + behind) // (2 * len(self.pool.pilots)), left)
             crew.started += min(ahead // queue.plan.groups[crew.groups[0]].launches, fair)
         queue.open -= crew.started == crew.members
         return Placement(crew.run, first, shares, reason, range(first + 1, crew.started))
