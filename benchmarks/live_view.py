@@ -136,8 +136,9 @@ def trial(notebook, view, seconds, rate):
         source = (Path(diel_ipy.__file__).parent / "views" / "scene.js").read_text()
         cell.evaluate(PAINT, [source, rate, seconds + 0.5])
     frames = cell.evaluate(COUNT, seconds)
-    printed = notebook.finish(cell).locator("[data-mime-type$='stdout']").last.text_content()
-    return frames, json.loads(printed.split()[-1])
+    # JupyterLab adds a line to a stream some time after the cell has ended.
+    printed = notebook.finish(cell).locator("[data-mime-type$='stdout']", has_text="rate")
+    return frames, json.loads(printed.text_content().split()[-1])
 
 
 def without_a_browser(address, code):

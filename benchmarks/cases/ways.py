@@ -115,7 +115,7 @@ def cfg(bench):
         _write_cfg(modules)
         return once(lambda: dl.Workflow.load("many.cfg"))[0]
 
-    bench.growth("modules loaded from a .cfg file", load, count, repeats=1)
+    bench.growth("modules loaded from a .cfg file", load, count)
     _write_cfg(count)
     flow = dl.Workflow.load("many.cfg")
     bench.time("Plan them", flow.plan, 1)

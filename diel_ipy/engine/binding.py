@@ -1,8 +1,10 @@
-"""Which cores a host's workers are bound to."""
+"""Which cores a host's workers are bound to, and where they rest between runs."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection
+from contextlib import suppress
 
 
 def cpus_for(
@@ -15,3 +17,30 @@ def cpus_for(
     cores = [core for core in cores if core]
     shares = cores if workers <= len(cores) else [{cpu} for core in cores for cpu in sorted(core)]
     return shares[:workers] if workers <= min(len(shares), quota) else []
+
+
+class Affinity:
+    """A worker's CPUs. `neighbours` are the ranks on its host.
+
+    In a virtual machine, Linux wakes all sleepers on the waker's CPU and leaves the idle ones
+    halted. So ranks that outnumber the CPUs are dealt out over them while they rest.
+    """
+
+    def __init__(self, rank: int, neighbours: Collection[int]) -> None:
+        self._own = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        self._crowded = 1 < len(self._own) < len(neighbours)
+        self._turn = sorted(neighbours).index(rank)
+
+    def rest(self) -> None:
+        if self._crowded:
+            self._set([self._own[self._turn % len(self._own)]])
+
+    def restore(self) -> None:
+        """Undo `rest`, or what an earlier run has set."""
+        if self._own:
+            self._set(self._own)
+
+    @staticmethod
+    def _set(cpus: list[int]) -> None:
+        with suppress(OSError):  # a container's CPUs can be changed while it runs
+            os.sched_setaffinity(0, cpus)

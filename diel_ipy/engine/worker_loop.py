@@ -14,6 +14,7 @@ from mpi4py import MPI
 
 from diel_ipy.engine.batch import Batch
 from diel_ipy.engine.batch_trace import BatchTrace
+from diel_ipy.engine.binding import Affinity
 from diel_ipy.engine.forming import Base
 from diel_ipy.engine.interrupt import Interrupter
 from diel_ipy.engine.launch import Launch
@@ -58,6 +59,7 @@ class WorkerLoop:
         self.outputs = Outputs(site, self.uplink)
         self.interrupter = Interrupter()
         self.surroundings = Surroundings(site.folder)
+        self._affinity = Affinity(site.rank, site.neighbours)
         self._stack_file = trace(site.folder, site.rank, "stack").open("w")
         faulthandler.enable(self._stack_file, all_threads=False)
         faulthandler.register(DUMP_SIGNAL, self._stack_file, all_threads=True)
@@ -74,6 +76,8 @@ class WorkerLoop:
             if isinstance(order, m.Forget):
                 self._forget(order.run)
                 continue
+            if order.key.run != self.surroundings.run:
+                self._affinity.restore()
             if order.run:
                 self.runs[order.key.run] = KnownRun(order.run[0], order.run[1], {})
             groups = self.runs[order.key.run].groups
@@ -101,6 +105,7 @@ class WorkerLoop:
             forget(run)
         if self.surroundings.run == run:
             self.surroundings.leave()
+            self._affinity.rest()
             self.interrupter.install()
             while stray := MPI.COMM_SELF.Improbe(status=(status := MPI.Status())):
                 stray.Recv(bytearray(status.Get_count()))

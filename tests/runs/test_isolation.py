@@ -139,6 +139,16 @@ def test_the_state_of_the_process_is_put_back(ranks, tmp_path, monkeypatch):
     assert len({number for _, *numbers in second + third for number in numbers}) == 16
 
 
+def test_a_run_has_all_of_its_workers_cpus_whatever_the_last_one_chose(ranks):
+    def main(diel):
+        found = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {min(found)})
+        return found
+
+    for _ in range(3):
+        assert ranks(main, 4) == [os.sched_getaffinity(0)] * 4
+
+
 def test_members_do_not_see_each_others_changes_to_notebook_values(cluster):
     class Counter:
         seen = 0
