@@ -11,7 +11,7 @@ from diel_ipy.engine.uplink import Uplink
 from diel_ipy.executive import batches
 from diel_ipy.executive import messages as m
 from diel_ipy.serialise import Packed
-from diel_ipy.workflow.plan import PlannedGroup
+from diel_ipy.workflow.plan import Plan
 
 
 class Batch:
@@ -27,7 +27,7 @@ class Batch:
             self._began, self._times, self._results = time(), array("d"), []
             self._order, self._uplink.prelude = order, self._end
 
-    def go_on(self, group: PlannedGroup, finished: m.Finished) -> m.Launch | None:
+    def go_on(self, plan: Plan, finished: m.Finished) -> m.Launch | None:
         """Keep the report of a launch and return the next; or return None, for it to be sent."""
         with self._lock:
             order, now = self._order, time()
@@ -39,7 +39,7 @@ class Batch:
                 return None
             self._times.extend((*finished.stamps, now))
             self._results.append(finished.result)
-            key = batches.after(group, order.key, len(self._results))
+            key = batches.after(plan, finished.key, 1)
             self._trace.note(key)
             return m.Launch(key, *order[1:])
 

@@ -81,17 +81,18 @@ class WorkerLoop:
             if order.run:
                 self.runs[order.key.run] = KnownRun(order.run[0], order.run[1], {})
             groups = self.runs[order.key.run].groups
-            packed = groups[order.group] if isinstance(order.group, int) else order.group
-            groups[order.key.group] = groups[packed.number] = packed
+            for number, code in ((order.key.group, order.group), *order.sequels):
+                packed = groups[code] if isinstance(code, int) else code
+                groups[number] = groups[packed.number] = packed
             self._launch(order)
-            del order, groups, packed
+            del order, groups, packed, code
         self.side.quit()
 
     def _launch(self, order: m.Launch) -> None:
-        group = self.runs[order.key.run].plan.groups[order.key.group]
+        plan = self.runs[order.key.run].plan
         self._batch.begin(order)
         while finished := Launch(self, order).run():
-            if (following := self._batch.go_on(group, finished)) is None:
+            if (following := self._batch.go_on(plan, finished)) is None:
                 self.uplink.send(finished)
                 break
             order = following

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from diel_ipy.executive import batches
 from diel_ipy.executive import messages as m
@@ -22,11 +22,13 @@ from diel_ipy.executive.facts import (
 from diel_ipy.executive.glances import Glances
 from diel_ipy.executive.meetings import STOPPED
 from diel_ipy.executive.members import Crew, Member
+from diel_ipy.executive.pacing import Pacing
 from diel_ipy.executive.ring import Ring
 from diel_ipy.executive.scheduler import Placement, Scheduler
 from diel_ipy.executive.steering import Steering
 from diel_ipy.executive.stretch import Stretch
 from diel_ipy.executive.tuple_space import TupleSpace
+from diel_ipy.workflow.job import PackedGroup
 
 NOTEBOOK = "the notebook"
 
@@ -71,7 +73,7 @@ class RunState:
         """Where each member that went back to the queue is to go on, and its attempts so far."""
         self._talkers = {route[0] for b in self.plan.boundaries.values() for route in b.routes}
         scheduler.add(self.number, self.plan, self.job.options.gpus)
-        self._ahead = scheduler.ahead(self.number)
+        self._pacing = Pacing(self.number, self.job, scheduler)
         for stored in submit.tuples:
             self.space.put(stored, NOTEBOOK)
 
@@ -104,27 +106,28 @@ class RunState:
     def launch(self, member: Member, reason: str, now: float) -> None:
         ring = member.ring
         self.out.append((None, m.Started(ring.key, ring.workers, now, reason)))
-        ahead = 0 if self.steering.paused else self._ahead.get(ring.key.group, 0)
-        if ahead:
-            left = batches.left_of_member(member.group, ring.key)
-            ahead = min(ahead, left + len(member.reserved) * member.group.launches)
+        ahead, sequels = (0, []) if self.steering.paused else self._pacing.allowance(member)
         if not ahead:
             self._hand_back(member)
-        self.send_orders(member, ring.workers, ahead=ahead)
+        self.send_orders(member, ring.workers, ahead=ahead, sequels=sequels)
 
     def batched(self, worker: Address, message: m.Batched, now: float) -> None:
         """Catch up with a worker that has gone on by itself."""
         member, (run, group, first, *_) = self.member_on[worker], message.key
         if message.results:
-            old, key = member.ring, batches.after(member.group, message.key, len(message.results))
+            old, key = member.ring, batches.after(self.plan, message.key, len(message.results))
             self.out.append((None, m.Ran(*message)))
             member.ring = Ring(key, old.workers, message.times[-1])
             member.reserved = member.reserved[key.member - first :]
-            self.out.append((None, m.Started(key, old.workers, message.times[-1], "")))
+            reason = "" if key.group == group or key[3:] != (0, 0) else batches.SEQUEL
+            self.out.append((None, m.Started(key, old.workers, message.times[-1], reason)))
+            while group != key.group:
+                self._note_ended(group, 0)
+                self.scheduler.note_sequel(run, group, group := self.plan.sequels[group])
+            member.group = self.plan.groups[group]
             self.scheduler.note_done(run, group, key.member - first)
             for number in range(first, key.member):
-                self.ended_groups.add(group)
-                self.directory.ended(group, number)
+                self._note_ended(group, number)
             self.steering.replace(old, member.ring)
             if old.stopping:
                 member.ring.stopping, member.ring.deadline = True, old.deadline
@@ -137,17 +140,16 @@ class RunState:
         workers: tuple[Address, ...],
         change: Change | None = None,
         ahead: int = 0,
+        sequels: Sequence[int] = (),
     ) -> None:
         ring, crew = member.ring, member.crew
-        packed = self.job.groups[ring.key.group]
         placed = (ring.workers, crew.number, crew.slot, crew.bindings, member.gpus)
         paused, dials = self.steering.paused, self.steering.dials
         for worker in workers:
             run = None if worker in self.told else (self.plan, self.job.options)
-            told = self.told.setdefault(worker, set())
-            code = packed.number if packed.number in told else packed
-            told.add(packed.number)
-            order = m.Launch(ring.key, *placed, paused, run, code, dials, change, ahead)
+            code = self._code_for(worker, ring.key.group)
+            further = tuple([(number, self._code_for(worker, number)) for number in sequels])
+            order = m.Launch(ring.key, *placed, paused, run, code, dials, change, ahead, further)
             self.out.append((worker, order))
 
     def failed(self, worker: Address, message: m.Failed, now: float) -> None:
@@ -158,8 +160,8 @@ class RunState:
         member = self.member_on[worker]
         ring, crew = member.ring, member.crew
         everyone = ring.finish(worker, message, now)
-        if message.closed and member.group.members * member.group.launches > 1:
-            self._pace(member, message)
+        if message.closed:
+            self._pacing.note(member, message)
         self.space.withdraw_all(worker)
         self.mailbox.withdraw_all(worker)
         self.directory.leave(worker)
@@ -260,14 +262,16 @@ class RunState:
         else:
             self.launch(member, reason, now)
 
-    def _pace(self, member: Member, message: m.Finished) -> None:
-        group, number = member.group, member.ring.key.group
-        lone = group.width == 1 and not (group.elastic or member.crew.bindings)
-        if lone and message.silent and message.activity:
-            length = self._ahead.get(number, 0)
-            self._ahead[number] = batches.next_length(length, message.activity.seconds)
-        else:
-            self._ahead.pop(number, None)
+    def _code_for(self, worker: Address, group: int) -> PackedGroup | int:
+        packed, told = self.job.groups[group], self.told.setdefault(worker, set())
+        if packed.number in told:
+            return packed.number
+        told.add(packed.number)
+        return packed
+
+    def _note_ended(self, group: int, member: int) -> None:
+        self.ended_groups.add(group)
+        self.directory.ended(group, member)
 
     def _hand_back(self, member: Member) -> None:
         self.scheduler.requeue(self.number, member.ring.key.group, member.reserved)
@@ -295,6 +299,5 @@ class RunState:
     def _release(self, member: Member, failed: bool) -> None:
         group = member.ring.key.group
         self.scheduler.release(self.number, group, member.workers, member.gpus, failed)
-        self.ended_groups.add(group)
-        self.directory.ended(group, member.ring.key.member)
+        self._note_ended(group, member.ring.key.member)
         self.vacate(member)

@@ -113,6 +113,17 @@ class Scheduler:
         if queue := self._queues.get(run):
             queue.unfinished[group] -= members
 
+    def note_sequel(self, run: int, group: int, sequel: int) -> None:
+        """A group has ended within a batch, and its only follower has started in its place."""
+        if queue := self._queues.get(run):
+            queue.unfinished[group] -= 1
+            queue.crew_of[sequel].unmet, queue.crew_of[sequel].started = 0, 1
+            queue.open -= 1
+
+    def is_wanted(self) -> bool:
+        """Whether any member of any run is ready, and has no worker."""
+        return any(queue.heads() for queue in self._queues.values())
+
     def hand_out(self, run: int, workers: Sequence[Address]) -> None:
         """Note that a run now holds workers that were taken from the pool."""
         self._busy.update(workers)

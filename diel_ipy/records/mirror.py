@@ -120,7 +120,7 @@ class Mirror:
     def move_on(self, key: LaunchKey, noted: LaunchKey | None) -> LaunchKey:
         """A worker was lost in a batch that began with `key`. Return the launch that it was in."""
         with self.changed:
-            if noted is None or noted == key or noted[:2] != key[:2] or key not in self.live:
+            if noted is None or noted == key or noted.run != key.run or key not in self.live:
                 return key
             ring = self.rings[key]
             where = tuple((ring.site, number) for number in ring.workers)
@@ -256,13 +256,17 @@ class Mirror:
                 add_traffic(self.traffic, (module_of(self.plan, key), rank), activity)
 
     def _ran(self, event: m.Ran) -> None:
-        key, group, observed = event.key, self.plan.groups[event.key.group], self.observed
+        key, observed = event.key, self.observed
         first, began = self.rings[key], self.began
         start, times = first.times[0], [max(t - began, first.times[0]) for t in event.times]
         self.live.remove(key)
         observed.activities.pop((key, 0), None)
         for n, result in enumerate(event.results):
-            key, own = batches.after(group, event.key, n), times[5 * n : 5 * n + 5]
+            key, own = batches.after(self.plan, key, min(n, 1)), times[5 * n : 5 * n + 5]
+            group = self.plan.groups[key.group]
+            if key.group != event.key.group and key[3:] == (0, 0):
+                why = batches.SEQUEL
+                self.decisions.append(Decision(start, "start", group.name, 0, first.workers, why))
             module, end = group.modules[key.position], own[-1]
             self.rings[key] = RingRecord(
                 *(module, group.name, key.member, key.iteration, first.site, first.workers),
@@ -270,10 +274,9 @@ class Mirror:
             )
             self.results[key] = (result,)
             observed.spent[module, 0][0] += end - start
-            start = end
+            observed.done[key.group] += 1
+            observed.latest[key.group], start = key, end
         self.done += len(event.results)
-        observed.done[key.group] += len(event.results)
-        observed.latest[key.group] = key
 
     def _resized(self, event: m.Resized) -> None:
         ring, workers = self.rings[event.key], tuple([number for _, number in event.workers])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -92,6 +93,24 @@ class Plan:
     @property
     def modules(self) -> list[str]:
         return list(dict.fromkeys(name for group in self.groups for name in group.modules))
+
+    @cached_property
+    def sequels(self) -> dict[int, int]:
+        """For a group on one worker, the group that alone follows it, and could keep the worker."""
+        talkers = {route[0] for boundary in self.boundaries.values() for route in boundary.routes}
+        followers = Counter(before for group in self.groups for before in group.after)
+        lone = {
+            number: group
+            for number, group in enumerate(self.groups)
+            if group.members == group.width == 1
+            and not (group.gpus or group.elastic or number in talkers)
+        }
+        return {
+            before: number
+            for number, group in lone.items()
+            if len(group.after) == 1 and (before := group.after[0]) in lone
+            if followers[before] == 1 and lone[before].needs == group.needs
+        }
 
     def crew_width(self, crew: tuple[int, ...]) -> int:
         return sum(self.groups[number].width for number in crew)

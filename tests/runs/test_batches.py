@@ -11,7 +11,7 @@ from support import one_module, until
 import diel_ipy as dl
 from diel_ipy.executive import batches
 from diel_ipy.executive.facts import LaunchKey
-from diel_ipy.workflow.plan import PlannedGroup
+from diel_ipy.workflow.plan import Plan, PlannedGroup
 
 
 def ensemble(code, members, **group):
@@ -30,7 +30,7 @@ def test_launches_follow_each_other_in_the_order_of_their_keys(modules, iteratio
         for position in range(modules)
     ]
     key = keys[first]
-    assert batches.after(group, key, more) == keys[first + more]
+    assert batches.after(Plan((group,), ((0,),), {}), key, more) == keys[first + more]
     assert keys[first + batches.left_of_member(group, key) + 1][2:] == (key.member + 1, 0, 0)
 
 
@@ -106,3 +106,86 @@ def test_a_crash_names_its_member():
 
     with dl.Cluster(1) as own, pytest.raises(dl.WorkerLostError, match="member 777"):
         own.run(ensemble(main, 2000))
+
+
+def chain(code, length, iterations=1):
+    """Groups g0, g1 and so on, each after the last. Every seventh has a module of its own."""
+    flow = dl.Workflow()
+    for n in range(length):
+        if n % 7 == 0:
+            flow.module(f"m{n}", code, settings={"own": n})
+        after = [f"g{n - 1}"] if n else []
+        flow.group(f"g{n}", [f"m{n - n % 7}"], after=after, iterations=1 + n % iterations)
+    return flow
+
+
+@given(st.lists(st.tuples(st.integers(1, 3), st.integers(1, 3)), min_size=1, max_size=6), st.data())
+def test_launches_follow_each_other_along_a_chain_of_groups(shapes, data):
+    groups = [
+        PlannedGroup(f"g{n}", ("m",) * modules, (1,) * modules, turns, 1, (n - 1,) * (n > 0), 0)
+        for n, (modules, turns) in enumerate(shapes)
+    ]
+    keys = [
+        LaunchKey(1, n, 0, turn, position)
+        for n, (modules, turns) in enumerate(shapes)
+        for turn in range(turns)
+        for position in range(modules)
+    ]
+    first, last = sorted(data.draw(st.integers(0, len(keys) - 1)) for _ in "ab")
+    assert batches.after(Plan(tuple(groups), (), {}), keys[first], last - first) == keys[last]
+
+
+def test_only_a_lone_group_that_alone_follows_another_is_its_sequel():
+    flow = one_module("pass")
+    flow.module("wide", source="pass", size=2)
+    flow.module("far", source="pass", needs={"site": "far"})
+    links = "a: b:a c:b d:b e:c,d f:e wide:f g:wide far:g h:far many:h"
+    for name, _, after in (link.partition(":") for link in links.split()):
+        module, members = name if name in flow.modules else "m", 1 + (name == "many")
+        flow.group(name, [module], after=after.split(",") if after else [], members=members)
+    plan = flow.plan()
+    names = {plan.groups[a].name + plan.groups[b].name for a, b in plan.sequels.items()}
+    assert names == {"ab", "ef"}
+
+
+def test_each_group_of_a_long_chain_runs_once_in_turn_and_has_its_records(cluster):
+    def main(diel, own):
+        if diel.group == "g150":
+            diel.tuples.put("heard")
+        return diel.group, diel.iteration, own
+
+    flow = chain(main, 300, iterations=3)
+    flow.module("last", lambda diel: len(diel.tuples.read_all(...)), size=2)
+    flow.group("last", ["last"], after=["g299"])
+    run = cluster.run(flow)
+    launches = [(f"g{n}", turn, n - n % 7) for n in range(300) for turn in range(1 + n % 3)]
+    assert [one for results in run.results.values() for one in results] == [*launches, 1, 1]
+    assert [(ring.group, ring.iteration) for ring in run.rings[:-1]] == [x[:2] for x in launches]
+    assert {ring.outcome for ring in run.rings} == {"done"}
+    assert [one.group for one in run.decisions] == [*(f"g{n}" for n in range(300)), "last"]
+    assert any(one.reason == batches.SEQUEL for one in run.decisions)
+
+
+def test_a_failure_in_a_long_chain_skips_the_rest_of_it_alone(cluster):
+    flow = chain(lambda diel, own: 1 / (int(diel.group[1:]) - 77), 120)
+    with pytest.raises(dl.ModuleError, match="ZeroDivisionError") as caught:
+        cluster.run(flow, keep_going=True)
+    run = caught.value.run
+    assert [ring.outcome for ring in run.rings] == ["done"] * 77 + ["failed"]
+    assert [one.group for one in run.decisions if one.action == "skip"] == [
+        f"g{n}" for n in range(78, 120)
+    ]
+
+
+def test_a_stop_and_a_crash_find_the_group_that_a_batch_has_gone_on_to():
+    def main(diel, own, crash=False):
+        while diel.group == "g77":
+            crash and os.kill(os.getpid(), signal.SIGKILL)
+
+    with dl.Cluster(1) as own:
+        pids, run = own.status().pids, own.submit(chain(main, 120))
+        until(lambda: len(run.rings) == 78)
+        run.cancel()
+        assert (run.state, len(run.rings), own.status().pids) == ("cancelled", 78, pids)
+        with pytest.raises(dl.WorkerLostError, match=r"m77\[0\].* was killed"):
+            own.run(chain(main, 120), settings={"crash": True})

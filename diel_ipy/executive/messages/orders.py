@@ -35,6 +35,8 @@ class Launch(NamedTuple):
     """If the ring is running already, the resize in which this worker joins it."""
     ahead: int = 0
     """How many further launches the worker may start by itself. If any, it answers `Batched`."""
+    sequels: tuple[tuple[int, PackedGroup | int], ...] = ()
+    """The further groups that those reach, each with its code as in `group`."""
 
 
 class Reply(NamedTuple):
