@@ -10,4 +10,4 @@ def more_memory(bench):
 
 def more_growth(bench):
     """Growth up to 100,000 members, 20,000 groups, 200,000 tuples and 2 x 10⁸ elements."""
-    growth.measure(bench, 10, repeats=1)
+    growth.measure(bench, 10, repeats=3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -54,7 +55,13 @@ LIBTYPES = ("static", "dynamic", "shared", "python")
 
 
 def load(path: Path, functions: Functions | None, declared: Mapping[str, Module]) -> Workflow:
-    return _Loader(path, functions, declared).load()
+    collecting = gc.isenabled()
+    gc.disable()  # a large file's nodes would be walked again and again, and none is garbage
+    try:
+        return _Loader(path, functions, declared).load()
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class _Loader:
