@@ -25,7 +25,7 @@ class Pacing:
     def allowance(self, member: Member) -> tuple[int, list[int]]:
         """Return how many further launches its worker may start, and the further groups."""
         group, key = member.group, member.ring.key
-        sequels = self._sequels_of(key.group) if self._streak >= STREAK else []
+        sequels = self._sequels_of(member) if self._streak >= STREAK else []
         if not (ahead := self._ahead.get(key.group, 0)) and not sequels:
             return 0, sequels
         left = batches.left_of_member(group, key)
@@ -45,10 +45,15 @@ class Pacing:
         else:
             self._ahead.pop(number, None)
 
-    def _sequels_of(self, group: int) -> list[int]:
-        """Large code is sent only when it is due, and no other member is kept waiting."""
+    def _sequels_of(self, member: Member) -> list[int]:
+        """Large code is sent only when it is due, and no other member is kept waiting.
+
+        The site may have begun to leave, or have too little time left, since the member started.
+        """
         found: list[int] = []
-        sequels = {} if self._scheduler.is_wanted() else self._job.plan.sequels
+        group, (site, _) = member.ring.key.group, member.workers[0]
+        suits = site in self._scheduler.pool.sites_for(member.group.needs)
+        sequels = self._job.plan.sequels if suits and not self._scheduler.is_wanted() else {}
         while len(found) < batches.MOST and group in sequels:
             code = self._job.groups[group := sequels[group]]
             if code.sweep or any(packed_size(one.objects) > LARGE for one in code.modules.values()):

@@ -9,7 +9,7 @@ from support import one_module
 from diel_ipy.cluster.request import prepare
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.executive import Executive
-from diel_ipy.executive.facts import Pilot
+from diel_ipy.executive.facts import Activity, Pilot
 from diel_ipy.executive.meetings import FORMING, GO, WITHDRAWN
 from diel_ipy.executive.pool import Pool
 from diel_ipy.executive.scheduler import misfit
@@ -85,6 +85,25 @@ def test_a_site_leaves_when_too_little_of_its_time_is_left():
     assert [left.site for _, left in only(m.SiteLeft, executive.tick(3545.0))] == ["b"]
     submit(executive, one_module("", 2), 3546.0)
     assert only(m.Hopeless, executive.tick(3547.0))
+
+
+def test_a_batch_takes_no_further_group_to_a_site_that_could_not_be_given_it():
+    flow = one_module("", needs={"seconds": 600})
+    flow.group("brief", ["m"], iterations=99)
+    flow.group("next", ["m"], after=["brief"])
+    for news, now, goes_on in [
+        (m.SitesComing({}), 0.0, True),
+        (m.SiteLeaving("a"), 0.0, False),
+        (m.SitesComing({}), 500.0, False),
+    ]:
+        executive = Executive(site("a", 1, ends_at=1000.0))
+        [(worker, order)] = only(m.Launch, submit(executive, flow))
+        executive.handle(None, news, now)
+        for _ in range(20):
+            told = (b"",), None, None, None, Activity(0.0, 0.0, {}, ()), {}, ""
+            finished = m.Finished(order.key, (), *told, m.Closed(order.key), silent=True)
+            [(_, order)] = only(m.Launch, executive.handle(worker, finished, now))
+        assert bool(order.sequels) == goes_on
 
 
 def test_a_ring_that_is_not_complete_frees_its_pilots_and_is_tried_three_times():
