@@ -120,9 +120,11 @@ class Mirror:
     def move_on(self, key: LaunchKey, noted: LaunchKey | None) -> LaunchKey:
         """A worker was lost in a batch that began with `key`. Return the launch that it was in."""
         with self.changed:
-            if noted is None or noted == key or noted.run != key.run or key not in self.live:
+            if noted is None or noted in self.rings or noted.run != key.run or key not in self.live:
                 return key
-            ring = self.rings[key]
+            ring = self.rings[key]  # it ended well, or the worker would not have gone on
+            ring.names, ring.times = _ALL_STATES, ring.times[:1] * len(_ALL_STATES)
+            self.live.remove(key)
             where = tuple((ring.site, number) for number in ring.workers)
             self._started(m.Started(noted, where, time.time(), ""))
             return noted
@@ -244,7 +246,7 @@ class Mirror:
     def _ended(self, event: m.Ended) -> None:
         key = event.key
         self._set_states(key, event.states, event.times)
-        self.live.remove(key)
+        self.live.discard(key)  # `move_on` may have come first
         self.observed.ended(event)
         if event.results is not None:
             self.results[key] = event.results
@@ -259,7 +261,7 @@ class Mirror:
         key, observed = event.key, self.observed
         first, began = self.rings[key], self.began
         start, times = first.times[0], [max(t - began, first.times[0]) for t in event.times]
-        self.live.remove(key)
+        self.live.discard(key)
         observed.activities.pop((key, 0), None)
         for n, result in enumerate(event.results):
             key, own = batches.after(self.plan, key, min(n, 1)), times[5 * n : 5 * n + 5]
@@ -294,7 +296,7 @@ class Mirror:
             (*_FIRST_STATES, "Failed", "Out"),
             ring.times[:2] + array("d", [when] * 2),
         )
-        self.live.remove(event.key)
+        self.live.discard(event.key)
         if event.final:
             label = launch_label(self.plan, event.key)
             self.lost = self.lost or WorkerLostError(f"{label} could not start: {event.reason}.")

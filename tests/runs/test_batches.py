@@ -2,6 +2,7 @@
 
 import os
 import signal
+from array import array
 
 import pytest
 from hypothesis import given
@@ -9,7 +10,9 @@ from hypothesis import strategies as st
 from support import one_module, until
 
 import diel_ipy as dl
+from diel_ipy.cluster.request import prepare
 from diel_ipy.executive import batches
+from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import LaunchKey
 from diel_ipy.workflow.plan import Plan, PlannedGroup
 
@@ -189,3 +192,21 @@ def test_a_stop_and_a_crash_find_the_group_that_a_batch_has_gone_on_to():
         assert (run.state, len(run.rings), own.status().pids) == ("cancelled", 78, pids)
         with pytest.raises(dl.WorkerLostError, match=r"m77\[0\].* was killed"):
             own.run(chain(main, 120), settings={"crash": True})
+
+
+def test_a_lost_worker_fails_only_the_launch_that_it_was_in():
+    mirror = prepare(chain(lambda diel, own: None, 5), {}, None, None).mirror
+    first, second, third = (LaunchKey(mirror.number, n, 0, 0, 0) for n in range(3))
+    worker = (("local", 0),)
+    mirror.apply(m.Started(first, worker, mirror.began, ""))
+    assert mirror.move_on(first, third) == third
+    assert mirror.live == {third}  # or its last words would be salvaged twice
+    assert mirror.rings[first].outcome == "done"
+
+    # The batch's report may yet come from a further site, and a trace may be out of date.
+    mirror.apply(m.Ran(first, array("d", [mirror.began] * 10), [(b"",)] * 2))
+    mirror.apply(m.Started(third, worker, mirror.began, ""))
+    assert mirror.move_on(third, second) == third
+    mirror.end(dl.WorkerLostError("lost"))
+    outcomes = [mirror.rings[key].outcome for key in (first, second, third)]
+    assert outcomes == ["done", "done", "failed"]
