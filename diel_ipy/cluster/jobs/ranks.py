@@ -118,9 +118,9 @@ class JobRanks:
         self._roll.fetch_traces()
 
     def halt_executive(self, pid: int) -> None:
-        trace(self._launchers.folder, 0, "begun").unlink(missing_ok=True)  # an earlier copy
         self._roll.send(0, Ask("halt"))
-        self._roll.fetch_traces()
+        if 0 not in self._roll.fetch_traces():
+            trace(self._launchers.folder, 0, "begun").unlink(missing_ok=True)  # an earlier copy
 
     def close(self) -> None:
         """Hang up, at which the job's processes clear up and end."""

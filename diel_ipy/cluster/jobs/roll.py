@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,8 @@ class Roll:
         self._lock, self._called_at = threading.RLock(), 0.0
         self._routes: dict[int, list[bytes]] = {}
         self._ranks: dict[bytes, int] = {}
-        self._owing: set[int] = set()
+        self._owing: Counter[int] = Counter()
+        """Counted, so that a late answer is not taken for that of a newer question."""
         self.hosts: dict[int, str] = {}
         self.progress: dict[int, Progress] = {}
         self.exits: list[tuple[int, int]] = []
@@ -56,16 +58,17 @@ class Roll:
                     del self._routes[rank]
                     self.gone.append(rank)
 
-    def fetch_traces(self, seconds: float = 5.0) -> None:
-        """Return once every keeper has answered or gone. Only a silent one costs the `seconds`."""
+    def fetch_traces(self, seconds: float = 5.0) -> set[int]:
+        """Wait until every keeper has answered or gone, or `seconds`. Return who has answered."""
         with self._lock:
             deadline = time.monotonic() + seconds
-            self._owing = set(self._routes) - {lifeline.HEAD}
-            for rank in self._owing:
+            self._owing.update(asked := set(self._routes) - {lifeline.HEAD})
+            for rank in asked:
                 self.send(rank, Ask("traces"))
-            while self._owing & set(self._routes) and time.monotonic() < deadline:
+            while (+self._owing).keys() & self._routes and time.monotonic() < deadline:
                 self._end.socket.poll(10)
                 self.attend()
+            return {rank for rank in asked if not self._owing[rank]}
 
     def close(self) -> None:
         with self._lock:
@@ -87,7 +90,7 @@ class Roll:
         elif isinstance(message, Ask):
             self.send(rank, Files(self._files))
         elif isinstance(message, Files):
-            self._owing.discard(rank)
+            self._owing[rank] -= 1
             for kind in {*STREAMS, *lifeline.NOTES} & message.contents.keys():
                 trace(self._folder, rank, kind).write_bytes(message.contents[kind])
         return None
