@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from diel_ipy.engine.conversion import converted, copy_into
 from diel_ipy.engine.linked import Array, Link, Linked, Values, lacking
-from diel_ipy.engine.links import converted, copy_into, open_channel, recorded
+from diel_ipy.engine.links import open_channel, recorded
 from diel_ipy.engine.seat import Seat
 from diel_ipy.layouts import overlap
 from diel_ipy.transport.channel import Channel, DirectChannel

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from diel_ipy.engine.conversion import converted, copy_into
 from diel_ipy.engine.linked import Array, Link, Linked, lacking
-from diel_ipy.engine.links import await_arrivals, converted, copy_into, open_channel
+from diel_ipy.engine.links import await_arrivals, open_channel
 from diel_ipy.engine.seat import Seat
 from diel_ipy.transport.channel import Arrival
 from diel_ipy.workflow import Who

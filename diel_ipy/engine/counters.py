@@ -187,7 +187,7 @@ class Counters:
         with self._lock:
             due = [d for d in counter.decisions if d.at is not None and d.at <= up_to]
             counter.decisions = [d for d in counter.decisions if d not in due]
-            counter.decisions += filter(None, map(_sequel, due))
+            counter.decisions += filter(None, map(_next_frame, due))
             for decision in due:
                 self.paused |= decision.action == ("pause",)
                 self.to_adapt |= decision.action == ("adapt",)
@@ -223,7 +223,7 @@ class Counters:
         return go
 
 
-def _sequel(decision: Decide) -> Decide | None:
+def _next_frame(decision: Decide) -> Decide | None:
     """Return the next frame of a series."""
     shot = decision.action
     if not isinstance(shot, Shot) or shot.frames == 1 or decision.at is None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from mpi4py import MPI
 
 from diel_ipy.engine import stacks
+from diel_ipy.engine.children import end_children
 from diel_ipy.engine.counters import Counters
 from diel_ipy.engine.diel import Diel
 from diel_ipy.engine.entry import Entry
@@ -20,7 +21,6 @@ from diel_ipy.engine.forming import Base, base_for, book_of, give_way_if_crowded
 from diel_ipy.engine.inert import are_inert
 from diel_ipy.engine.resizer import Retired
 from diel_ipy.engine.seat import Seat
-from diel_ipy.engine.surroundings import end_children
 from diel_ipy.engine.threads import UserThreads
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import Block, Failure, Place, Unreceived

@@ -22,12 +22,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from diel_ipy.engine import programs
+from diel_ipy.engine.children import end_children
 from diel_ipy.engine.confinement import Confinement
 from diel_ipy.engine.diel import Diel
 from diel_ipy.engine.leftovers import remove_leftovers
 from diel_ipy.engine.mpiexec import Mpiexec
 from diel_ipy.engine.programs import ProgramError
-from diel_ipy.engine.surroundings import end_children
 from diel_ipy.executive.facts import Wait
 
 # The shell records a bad end, as mpiexec.gforker takes a crash for success. It then waits to be

@@ -10,8 +10,8 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from diel_ipy.engine import stacks
+from diel_ipy.engine.children import end_children
 from diel_ipy.engine.crews import Crews
-from diel_ipy.engine.surroundings import end_children
 from diel_ipy.engine.traces import FAULT
 from diel_ipy.executive import messages as m
 from diel_ipy.executive.facts import LaunchKey

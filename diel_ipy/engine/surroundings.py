@@ -19,9 +19,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import psutil
-
 from diel_ipy.engine import numba_cache
+from diel_ipy.engine.children import end_children
 from diel_ipy.engine.imports import LocalImports
 from diel_ipy.executive.facts import LaunchKey
 from diel_ipy.serialise.origins import is_installed
@@ -173,27 +172,3 @@ def using_threads(threads: int) -> Iterator[None]:
         yield
     finally:
         threadpool_limits(int(usual) if usual.isdigit() else 1)  # also those loaded meanwhile
-
-
-def end_children(reap: bool = True) -> None:
-    """Kill the programs that users' code has started. Reap them only once that code has ended."""
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return
-    if reap and (pools := sys.modules.get("multiprocessing.util")):
-        pools._run_finalizers(0)  # as at exit: a pool would replace the workers that we kill
-    children = [child for child in psutil.Process().children(recursive=True) if not _stays(child)]
-    for child in children:
-        with contextlib.suppress(psutil.Error):
-            child.kill()
-    if reap:
-        psutil.wait_procs(children, 1)
-
-
-def _stays(child: psutil.Process) -> bool:
-    """multiprocessing starts one tracker for the life of the process."""
-    try:
-        return "resource_tracker" in " ".join(child.cmdline())
-    except psutil.Error:
-        return False

@@ -71,7 +71,6 @@ class RunState:
         self.pinned: dict[str, int] = {}
         self.retries: dict[tuple[int, int], tuple[LaunchKey, int]] = {}
         """Where each member that went back to the queue is to go on, and its attempts so far."""
-        self._talkers = {route[0] for b in self.plan.boundaries.values() for route in b.routes}
         scheduler.add(self.number, self.plan, self.job.options.gpus)
         self._pacing = Pacing(self.number, self.job, scheduler)
         for stored in submit.tuples:
@@ -91,8 +90,8 @@ class RunState:
         return not self.crews and not self.scheduler.has_more(self.number)
 
     def start(self, placement: Placement, now: float) -> None:
-        shares = placement.shares
-        crew = self.crews.new({g: Binding(0, shares[g][0]) for g in shares if g in self._talkers})
+        shares, talkers = placement.shares, self.plan.talkers
+        crew = self.crews.new({g: Binding(0, shares[g][0]) for g in shares if g in talkers})
         for number, (workers, gpus) in shares.items():
             group = self.plan.groups[number]
             key = LaunchKey(self.number, number, placement.member, 0, 0)

@@ -8,8 +8,6 @@ from diel_ipy.executive import messages as m
 from diel_ipy.executive.agreements import STEPS, Agreements
 from diel_ipy.executive.facts import Address, Dials
 from diel_ipy.executive.frames import Frames
-from diel_ipy.executive.frames import extent as extent
-from diel_ipy.executive.frames import origins as origins
 from diel_ipy.executive.holds import Holds
 from diel_ipy.executive.ring import Ring
 

@@ -95,15 +95,19 @@ class Plan:
         return list(dict.fromkeys(name for group in self.groups for name in group.modules))
 
     @cached_property
+    def talkers(self) -> set[int]:
+        """The groups that use a boundary."""
+        return {route[0] for boundary in self.boundaries.values() for route in boundary.routes}
+
+    @cached_property
     def sequels(self) -> dict[int, int]:
         """For a group on one worker, the group that alone follows it, and could keep the worker."""
-        talkers = {route[0] for boundary in self.boundaries.values() for route in boundary.routes}
         followers = Counter(before for group in self.groups for before in group.after)
         lone = {
             number: group
             for number, group in enumerate(self.groups)
             if group.members == group.width == 1
-            and not (group.gpus or group.elastic or number in talkers)
+            and not (group.gpus or group.elastic or number in self.talkers)
         }
         return {
             before: number
