@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import defaultdict
 from typing import Any
 
@@ -39,6 +40,10 @@ class Book:
         if (source := status.source) >= 0:
             self.received[source, status.tag % TAGS] += 1
             self.bytes_from[source] += status.Get_elements(MPI.BYTE)
+
+    def count_started(self, call: str) -> None:
+        """Note a nonblocking collective. The ranks compare their `order` when they finish."""
+        self.started, self.order = self.started + 1, zlib.crc32(call.encode(), self.order)
 
     def label(self, rank: int) -> str:
         return "any rank" if rank == MPI.ANY_SOURCE else f"{self.module}[{self.ranks[rank]}]"

@@ -5,6 +5,7 @@ It writes an oversized message past the end of the buffer, and it counts in 32 b
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -15,6 +16,34 @@ TRUNCATES = MPI.get_vendor()[0] == "MPICH"
 """Whether MPI is known to stop at the end of a buffer. If not, we compare the sizes first."""
 BLOCK = 2**30
 """More bytes than this travel as one item of a datatype made for them."""
+REFUSALS = (TypeError, ValueError, KeyError, BufferError, OverflowError, MPI.Exception)
+"""What mpi4py raises when it is given something that it cannot use as a buffer."""
+
+
+class Snapshot:
+    """Buffers for a later call, by when the user may have changed counts and freed datatypes."""
+
+    def __init__(self) -> None:
+        self._datatypes: list[MPI.Datatype] = []
+
+    def of(self, buf: Any) -> Any:
+        """Return `buf` with the same memory, and a copy of all that describes it."""
+        if not isinstance(buf, list | tuple):
+            return buf
+        return [*buf[:1], *map(self._copy, buf[1:])]
+
+    def _copy(self, part: Any) -> Any:
+        if isinstance(part, list | tuple):
+            return (list if isinstance(part, list) else tuple)(map(self._copy, part))
+        if isinstance(part, MPI.Datatype):
+            if not part.is_predefined:
+                self._datatypes.append(part := part.Dup())
+            return part
+        return copy.copy(part)
+
+    def free(self) -> None:
+        while self._datatypes:
+            self._datatypes.pop().Free()
 
 
 def size_of(status: MPI.Status) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import zlib
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate
@@ -12,13 +11,12 @@ from typing import Any
 from mpi4py import MPI
 
 from diel_ipy.transport.book import Book
-from diel_ipy.transport.buffers import TRUNCATES, capacity
+from diel_ipy.transport.claims import CLAIMS, NOTHING, Claim, equal, is_root, reducing, size_in
 from diel_ipy.transport.gate import Gate
 from diel_ipy.transport.ledger import Ledger
+from diel_ipy.transport.nonblocking import Collective, Line
 from diel_ipy.transport.polling import EAGER
-from diel_ipy.transport.request_kinds import Collective
 from diel_ipy.transport.requests import Request
-from diel_ipy.transport.room import CHECKS, is_root
 
 _OPS = "SUM PROD MAX MIN LAND LOR LXOR BAND BOR BXOR MAXLOC MINLOC".split()  # noqa: SIM905
 _OP_NAMES = {getattr(MPI, name).handle: name for name in _OPS}
@@ -34,6 +32,7 @@ class Collectives:
     _ledger: Ledger
     _book: Book
     _gate: Gate
+    _line: Line
 
     def _rooted(self, call: str, root: int) -> bool:
         """Check `root`, and return whether this rank is it."""
@@ -68,7 +67,7 @@ class Collectives:
         return self._load_all(parts) if parts else None
 
     def Barrier(self) -> None:
-        self._gate.agree("barrier", None, True)
+        self._gate.agree("barrier", True)
 
     barrier = Barrier
 
@@ -97,7 +96,7 @@ class Collectives:
 
     def alltoall(self, sendobj: Any) -> list[Any]:
         parts = self._one_each("alltoall", sendobj)
-        self._gate.agree("alltoall", None, True)
+        self._gate.agree("alltoall", True)
         everyone = range(len(parts))
         return self._load_all(self._gate.carry("alltoall", dict(enumerate(parts)), everyone))
 
@@ -124,16 +123,20 @@ class Collectives:
     # These three are most of what a solver calls, so they skip `gated`'s handling of arguments.
 
     def Bcast(self, buf: Any, root: int = 0) -> None:
-        size = getattr(buf, "nbytes", None) if TRUNCATES else capacity(buf, writing=False)
-        self._gate.through(f"Bcast(root={root})", self._book.raw.Bcast, size, buf, root)
+        claim = equal(size_in(buf))
+        self._gate.through(f"Bcast(root={root})", self._book.raw.Bcast, claim, buf, root)
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: Any = MPI.SUM, root: int = 0) -> None:
-        call, size = f"Reduce(op={_op_name(op)}, root={root})", getattr(sendbuf, "nbytes", None)
-        self._gate.through(call, self._book.raw.Reduce, size, sendbuf, recvbuf, op, root)
+        call, claim = f"Reduce(op={_op_name(op)}, root={root})", reducing(sendbuf, recvbuf)
+        self._gate.through(call, self._book.raw.Reduce, claim, sendbuf, recvbuf, op, root)
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: Any = MPI.SUM) -> None:
-        call, size = f"Allreduce(op={_op_name(op)})", getattr(recvbuf, "nbytes", None)
-        self._gate.through(call, self._book.raw.Allreduce, size, sendbuf, recvbuf, op)
+        call, claim = f"Allreduce(op={_op_name(op)})", reducing(sendbuf, recvbuf)
+        self._gate.through(call, self._book.raw.Allreduce, claim, sendbuf, recvbuf, op)
+
+    def Ibarrier(self) -> Request:
+        self._ledger.check()
+        return Collective(self._book.raw.Ibarrier(), self._ledger, self._book, "Ibarrier")
 
 
 def _namer(owner: Any, name: str) -> Callable[[tuple[Any, ...], dict[str, Any]], str]:
@@ -155,45 +158,45 @@ def _namer(owner: Any, name: str) -> Callable[[tuple[Any, ...], dict[str, Any]],
     return call if agreed else lambda arguments, keywords: name
 
 
+def _claimer(owner: Any, name: str, plain: str) -> Callable[..., Claim]:
+    """`name` is a form of the blocking collective `plain`."""
+    make = CLAIMS.get(plain)
+
+    def claim(raw: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Claim:
+        try:
+            return make(raw, plain, *arguments, **keywords) if make else NOTHING
+        except TypeError:  # say which argument is wrong in the words of the user's own call
+            inspect.signature(getattr(owner, name)).bind(raw, *arguments, **keywords)
+            raise
+
+    return claim
+
+
 def gated(owner: Any, name: str) -> Callable[..., Any]:
-    namer = _namer(owner, name)
-    equal = name in ("Scan", "Exscan", "Allgather", "Alltoall")  # or MPICH would abort
-    check_room = None if TRUNCATES else CHECKS.get(name)
+    namer, claimer = _namer(owner, name), _claimer(owner, name, name.removesuffix("_init"))
 
     def method(self: Collectives, *arguments: Any, **keywords: Any) -> Any:
-        size = getattr(arguments[0], "nbytes", None) if equal and arguments else None
-        call = namer(arguments, keywords)
-        if check_room:
-            check_room(self._gate, self._book.raw, name, call, *arguments, **keywords)
-        native = partial(getattr(self._book.raw, name), *arguments, **keywords)
-        return self._gate.through(call, native, size)
+        raw = self._book.raw
+        native = partial(getattr(raw, name), *arguments, **keywords)
+        claim = claimer(raw, arguments, keywords)
+        return self._gate.through(namer(arguments, keywords), native, claim)
 
     return method
 
 
 def nonblocking(owner: Any, name: str) -> Callable[..., Request]:
-    """These cannot wait at the gate. The ranks compare what they have started when they finish."""
-    namer = _namer(owner, name)
+    namer, claimer = _namer(owner, name), _claimer(owner, name, name[1:].capitalize())
 
     def method(self: Collectives, *arguments: Any, **keywords: Any) -> Request:
         self._ledger.check()
-        book, call = self._book, namer(arguments, keywords)
-        raw = getattr(book.raw, name)(*arguments, **keywords)
-        book.started, book.order = book.started + 1, zlib.crc32(call.encode(), book.order)
-        request = Collective(raw, self._ledger, book, call)
-        self._ledger.track(request)
-        return request
+        claim = claimer(self._book.raw, arguments, keywords)
+        return self._line.begin(name, namer(arguments, keywords), claim, arguments, keywords)
 
     return method
 
 
-BUFFER_COLLECTIVES = (
-    *("Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv"),
-    *("Alltoall", "Alltoallv", "Alltoallw", "Reduce", "Allreduce", "Reduce_scatter"),
-    *("Reduce_scatter_block", "Scan", "Exscan"),
-)
+BUFFER_COLLECTIVES = tuple(name for name in CLAIMS if not name.startswith("Neighbor"))
 for _name in BUFFER_COLLECTIVES:
     if _name not in vars(Collectives):
         setattr(Collectives, _name, gated(MPI.Intracomm, _name))
-for _name in (f"I{name.lower()}" for name in ("Barrier", *BUFFER_COLLECTIVES)):
-    setattr(Collectives, _name, nonblocking(MPI.Intracomm, _name))
+    setattr(Collectives, f"I{_name.lower()}", nonblocking(MPI.Intracomm, f"I{_name.lower()}"))

@@ -15,6 +15,7 @@ from diel_ipy.transport.collectives import BUFFER_COLLECTIVES, Collectives, gate
 from diel_ipy.transport.gate import Gate
 from diel_ipy.transport.handles import point_at
 from diel_ipy.transport.ledger import Ledger
+from diel_ipy.transport.nonblocking import Line
 from diel_ipy.transport.point_to_point import PointToPoint
 from diel_ipy.transport.requests import Request
 
@@ -42,6 +43,7 @@ class Watched(PointToPoint, Collectives):
         ledger.books[book.name], ledger.books[shadow.name] = book, shadow
         self._ledger, self._book = ledger, book
         self._gate = Gate(ledger, shadow, range(len(book.ranks)))
+        self._line = Line(ledger, book, shadow.raw)
         self._children: dict[tuple[int, ...], int] = defaultdict(int)
         self._levels: tuple[Any, ...] = ()
         ledger.at_close[self._release] = None
@@ -187,12 +189,27 @@ def _deriving(owner: Any, name: str) -> Callable[..., Any]:
     return lambda self, *arguments, **keywords: self._adopt(derive(self, *arguments, **keywords))
 
 
-def _uncounted(name: str) -> Callable[..., Any]:
+def _uncounted(name: str, call: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """Note that the books miss its traffic, and make the `call`, by default mpi4py's own."""
+
     def method(self: Watched, *arguments: Any, **keywords: Any) -> Any:
         self._ledger.uncounted = f"the module used {name}, whose traffic is not counted"
-        return getattr(self._book.raw, name)(*arguments, **keywords)
+        native = partial(call, self) if call else getattr(self._book.raw, name)
+        return native(*arguments, **keywords)
 
     return method
+
+
+def _persistent(owner: Any, name: str) -> Callable[..., Any]:
+    """Making one is itself collective, so its buffers can be compared then."""
+    make = gated(owner, name)
+
+    def method(self: Watched, *arguments: Any, **keywords: Any) -> Any:
+        request = make(self, *arguments, **keywords)
+        self._ledger.keep((arguments, keywords))  # mpi4py's request of a reduction does not
+        return request
+
+    return _uncounted(name, method)
 
 
 for _name in (
@@ -204,8 +221,11 @@ setattr(Cartcomm, "Sub", _deriving(MPI.Cartcomm, "Sub"))  # noqa: B010
 for _name in ("allgather", "allgatherv", "alltoall", "alltoallv", "alltoallw"):
     setattr(Topology, f"Neighbor_{_name}", gated(MPI.Topocomm, f"Neighbor_{_name}"))
     setattr(Topology, f"Ineighbor_{_name}", nonblocking(MPI.Topocomm, f"Ineighbor_{_name}"))
+    setattr(Topology, f"Neighbor_{_name}_init", _persistent(MPI.Topocomm, f"Neighbor_{_name}_init"))
+for _name in ("Barrier", *BUFFER_COLLECTIVES):
+    setattr(Watched, f"{_name}_init", _persistent(MPI.Intracomm, f"{_name}_init"))
 for _name in (
-    *(f"{name}_init" for name in ("Barrier", "Psend", "Precv", *BUFFER_COLLECTIVES)),
-    *("Isendrecv", "Isendrecv_replace", "Create_intercomm", "Spawn", "py2f"),
+    *("Psend_init", "Precv_init", "Isendrecv", "Isendrecv_replace"),
+    *("Create_intercomm", "Spawn", "py2f"),
 ):
     setattr(Watched, _name, _uncounted(_name))

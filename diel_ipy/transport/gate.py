@@ -19,6 +19,7 @@ from typing import Any, NoReturn, TypeVar
 from diel_ipy.executive.facts import Wait
 from diel_ipy.transport.book import Book
 from diel_ipy.transport.buffers import start_bytes
+from diel_ipy.transport.claims import NOTHING, Claim, misfit
 from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.point_to_point import PointToPoint
 from diel_ipy.transport.requests import Request
@@ -30,13 +31,13 @@ FEW = 4
 """Up to this many ranks, the hop that is saved is worth more than the extra messages."""
 _LEFT = b""
 """A rank's last word: it has finished or been stopped, and will come to the gate no more."""
-_GO = b"go"
+_GO, _COMPARE = b"go", b"compare"
 _IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
 @lru_cache(maxsize=256)
-def _word(call: str, size: int | None) -> bytes:
-    return pickle.dumps((call, size), 5)
+def _word(call: str, mark: int) -> bytes:
+    return pickle.dumps((call, mark), 5)
 
 
 class Gate(PointToPoint):
@@ -77,28 +78,29 @@ class Gate(PointToPoint):
             self._answer(call, answers)
         return answers[self._place]
 
-    def agree(self, call: str, size: int | None, cancellable: bool) -> None:
-        """Return once all ranks have reached `call`: on all or none, unless it is `cancellable`."""
-        word = _word(call, size)
+    def agree(self, call: str, cancellable: bool, claim: Claim = NOTHING) -> bool:
+        """Return once all ranks have reached `call`: on all or none, unless it is `cancellable`.
+
+        The result is whether the marks of their claims add up.
+        """
+        word = _word(call, claim.mark)
         words = self._swap(call, word, cancellable or (self._judges and not self._among_equals))
         if not self._judges:
-            return
-        if words.count(word) != len(words):
-            sizes = {size, *self._values(call, words)} - {None}
-            if len(sizes) > 1:
-                listed = " and ".join(f"{one:,}" for one in sorted(sizes))  # type: ignore[type-var]
-                raise ValueError(f"{call} needs equal buffers on all ranks, not of {listed} bytes")
+            return bool(words[0] == _GO)
+        if not (sound := claim.alike and words.count(word) == len(words)):
+            sound = claim.adds_up(claim.mark + sum(self._values(call, words)), len(self.members))
         if not self._among_equals:
-            self._tell_peers(call, _GO)
+            self._tell_peers(call, _GO if sound else _COMPARE)
+        return sound
 
     def through(
-        self, call: str, native: Callable[..., T], size: int | None = None, *arguments: Any
+        self, call: str, native: Callable[..., T], claim: Claim = NOTHING, *arguments: Any
     ) -> T:
-        """Make a collective call of MPI's own on all ranks, or on none.
-
-        `size` is the bytes of a buffer that must be equally large on all, where that is known.
-        """
-        self.agree(call, size, False)
+        """Make a collective call of MPI's own on all ranks, or on none if their claims misfit."""
+        if not self.agree(call, False, claim):
+            if complaint := self.meet(call, claim, lambda all_: [misfit(call, all_)] * len(all_)):
+                raise ValueError(complaint)
+            self.agree(call, False)
         try:
             return native(*arguments)
         except BaseException:

@@ -112,6 +112,10 @@ class Ledger:
             self.settle()
             self._prune_at = 64 + 2 * len(self.pending)
 
+    def keep(self, memory: object) -> None:
+        """Keep what MPI may still use until the launch closes; if that is unsafe, for good."""
+        self.at_close[[memory].clear] = None
+
     def settle(self) -> None:
         for operation in [*self.unposted, *self.pending]:
             operation.poll()

@@ -8,7 +8,7 @@ from mpi4py import MPI
 from mpi4py.MPI import ANY_SOURCE, ANY_TAG
 
 from diel_ipy.executive import facts
-from diel_ipy.transport.buffers import capacity, size_of, start_bytes, too_long
+from diel_ipy.transport.buffers import REFUSALS, Snapshot, capacity, size_of, start_bytes, too_long
 from diel_ipy.transport.ledger import Ledger
 from diel_ipy.transport.polling import EAGER, GLANCES
 from diel_ipy.transport.post import empty_buffer
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from diel_ipy.transport.point_to_point import PointToPoint
 
 Status = MPI.Status | None
-REFUSALS = (TypeError, ValueError, KeyError, BufferError, OverflowError, MPI.Exception)
-"""What mpi4py raises when it is given something that it cannot receive into."""
 
 
 def unpickled(data: Any, ledger: Ledger) -> Any:
@@ -189,12 +187,8 @@ class BufferReceive(ObjectReceive):
     def __init__(self, ledger: Ledger, comm: PointToPoint, source: int, tag: int, buf: Any) -> None:
         super().__init__(ledger, comm, source, tag)
         capacity(buf)  # refuses what is no buffer here, at the call
-        self._into = buf
-        self._datatype: MPI.Datatype | None = None
-        if isinstance(buf, list | tuple):
-            self._into = list(buf)
-            if isinstance(buf[-1], MPI.Datatype) and not buf[-1].is_predefined:
-                self._into[-1] = self._datatype = buf[-1].Dup()  # the user may free it now
+        self._snapshot = Snapshot()
+        self._into = self._snapshot.of(buf)
 
     def _begin(self, message: Message) -> Request:
         try:
@@ -204,12 +198,8 @@ class BufferReceive(ObjectReceive):
             transfer.error = error  # for this request's wait, not for whichever found the message
             return transfer
         finally:
-            self._free_datatype()
+            self._snapshot.free()
 
     def Cancel(self) -> None:
         super().Cancel()
-        self._free_datatype()
-
-    def _free_datatype(self) -> None:
-        if self._datatype:
-            self._datatype.Free()
+        self._snapshot.free()

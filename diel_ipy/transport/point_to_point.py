@@ -16,9 +16,9 @@ from mpi4py.MPI import ANY_SOURCE, ANY_TAG, PROC_NULL
 
 from diel_ipy.executive import facts
 from diel_ipy.transport.book import TAGS, Book
-from diel_ipy.transport.buffers import BLOCK, TRUNCATES, start_bytes
+from diel_ipy.transport.buffers import BLOCK, REFUSALS, TRUNCATES, start_bytes
 from diel_ipy.transport.ledger import Ledger
-from diel_ipy.transport.matched import REFUSALS, BufferReceive, ObjectReceive, Status, unpickled
+from diel_ipy.transport.matched import BufferReceive, ObjectReceive, Status, unpickled
 from diel_ipy.transport.matched import Message as Message
 from diel_ipy.transport.polling import EAGER, GLANCES
 from diel_ipy.transport.request_kinds import Prequest, Sent, Transfer

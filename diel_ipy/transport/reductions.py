@@ -9,6 +9,7 @@ from typing import Any
 
 from mpi4py import MPI
 
+from diel_ipy.transport.claims import NOTHING
 from diel_ipy.transport.collectives import Collectives
 from diel_ipy.transport.polling import HEAVY
 
@@ -48,7 +49,7 @@ def _of_arrays(comm: Collectives, value: Any, op: str) -> Any:
         dtype = np.result_type(*comm._gate.meet(call, array.dtype.str, _to_all))
         if (native := _native_op(op, dtype.char)) is not None:
             mine, total = array.astype(dtype, copy=False), np.empty(array.shape, dtype)
-            comm._gate.through(call, comm._book.raw.Allreduce, None, mine, total, native)
+            comm._gate.through(call, comm._book.raw.Allreduce, NOTHING, mine, total, native)
             return total
 
     # An array takes several times as long to pickle as its bytes do.

@@ -1,4 +1,4 @@
-"""The requests that our own calls return: sends, receives, collectives and persistent ones."""
+"""The requests that our own calls return: sends, receives and persistent ones."""
 
 from __future__ import annotations
 
@@ -67,20 +67,6 @@ class Transfer(Request):
     def abandon(self) -> bool:
         self.Cancel()
         return self.kind == "send" or self.poll()
-
-
-class Collective(Request):
-    """A nonblocking collective: the `book.started`-th on its communicator."""
-
-    def __init__(self, raw: Any, ledger: Ledger, book: Book, call: str) -> None:
-        super().__init__(raw, ledger)
-        self._need = Need("collective", book.name, tuple(book.workers), book.started, call)
-
-    def posted(self) -> Need:
-        return self._need
-
-    def describe(self) -> facts.Wait:
-        return facts.Wait(self._need.call, (self._need,), collective=True)
 
 
 class Prequest(Request):
