@@ -11,6 +11,7 @@ import psutil
 from diel_ipy.cluster.launcher import LOOPBACK
 from diel_ipy.cluster.setup import Setup
 from diel_ipy.errors import ClusterError
+from diel_ipy.transport.link import address_toward
 
 
 def address_for(setup: Setup) -> str:
@@ -52,9 +53,8 @@ def _towards_ssh_host(setup: Setup) -> str:
     if done.returncode:
         raise ClusterError(f"ssh refuses its options: {done.stderr.strip()[:300]}")
     settings = dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
-    with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((settings.get("hostname", ""), 22))  # this finds the route, and sends nothing
-        address = str(probe.getsockname()[0])
+    with contextlib.suppress(OSError):
+        address = address_toward(settings.get("hostname", ""))
         if address != LOOPBACK or len(setup.hosts) == 1:
             return address
     return _by_name()

@@ -10,12 +10,12 @@ import time
 from pathlib import Path
 from typing import Unpack
 
-from diel_ipy.cluster import mpis
+from diel_ipy.cluster import mpis, profiles
 from diel_ipy.cluster.addresses import address_for
 from diel_ipy.cluster.cluster import Cluster
 from diel_ipy.cluster.jobs import batch
 from diel_ipy.cluster.limits import Quota
-from diel_ipy.cluster.setup import Setup, SetupOptions, profiles
+from diel_ipy.cluster.setup import Setup, SetupOptions
 from diel_ipy.errors import ClusterError, DielError, counted
 from diel_ipy.records.wording import size_text
 from diel_ipy.workflow import Workflow
@@ -77,7 +77,7 @@ def _others() -> str:
     found = [f"--launcher {key}" for key, program in programs.items() if shutil.which(program)]
     with contextlib.suppress(ClusterError):
         found.append(f"--mpi {mpis.find('openmpi').flavour}")
-    found += [f"--profile {name}" for name in profiles()]
+    found += [f"--profile {name}" for name in profiles.names()]
     return ", ".join(found)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 
-from diel_ipy.cluster.setup import MPIS, Setup
+from diel_ipy.cluster.setup import Setup
+from diel_ipy.cluster.setup_values import MPIS
 from diel_ipy.cluster.site_life import SiteLife
 from diel_ipy.executive import scheduler
 from diel_ipy.executive.facts import Address, Pilot

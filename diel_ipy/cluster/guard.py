@@ -29,10 +29,8 @@ def main(kernel: int, folder: str, name: str, command: list[str]) -> None:
         child = os.posix_spawnp(command[0], command, os.environ)
         while os.getppid() == kernel:
             time.sleep(0.1)
-            with contextlib.suppress(ChildProcessError):
-                while ended := os.waitpid(-1, os.WNOHANG)[0]:
-                    if ended == child:
-                        Path(f"{name}.ended").touch()
+            if child in reap():
+                Path(f"{name}.ended").touch()
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         kill_descendants()
@@ -53,6 +51,16 @@ def adopt_orphans() -> None:
         prctl(_BECOME_SUBREAPER, 1, 0, 0, 0)
 
 
+def reap() -> dict[int, int]:
+    """Return how each child or orphan that has just ended did so, as a shell would."""
+    statuses = {}
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            status = os.waitstatus_to_exitcode(ended[1])
+            statuses[ended[0]] = status if status >= 0 else 128 - status
+    return statuses
+
+
 def kill_descendants() -> None:
     import psutil
 
@@ -70,8 +78,7 @@ def kill_descendants() -> None:
                 process.kill()
         with contextlib.suppress(ChildProcessError):
             os.waitpid(-1, 0)
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+        reap()
 
 
 if __name__ == "__main__":

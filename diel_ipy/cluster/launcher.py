@@ -38,16 +38,6 @@ _CONTROLLER_OPTIONS = [
 _RECORD_EXIT = '"$@"; echo $? > "rank-${PMI_RANK:-$PMIX_RANK}.exit"; exec sleep 600'
 
 
-def find_mpiexec() -> Path:
-    """Return the `mpich` wheel's launcher for one host, which opens no port."""
-    return mpis.find("mpich").mpiexec
-
-
-def mpi_environment() -> dict[str, str]:
-    """Return the variables for MPICH's ranks on one host."""
-    return mpis.plain_environment(alone=True)
-
-
 class Launchers:
     """ipyparallel's launchers for one set of engines. Each process here runs under a guard."""
 

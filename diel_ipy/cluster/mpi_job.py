@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from diel_ipy.cluster import launcher
+from diel_ipy.cluster import mpis
 from diel_ipy.cluster.conductor import Conductor
 from diel_ipy.cluster.environment import Environment
 from diel_ipy.cluster.losses import Remedy
@@ -110,7 +110,7 @@ class MpiJob:
 
 
 def _join(rank: int) -> tuple[Guarded, Site]:
-    parent, wanted = psutil.Process().parent(), launcher.mpi_environment()
+    parent, wanted = psutil.Process().parent(), mpis.plain_environment(alone=True)
     if parent and parent.name().endswith("gforker"):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):  # gforker stops at the first other byte

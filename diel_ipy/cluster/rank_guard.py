@@ -79,9 +79,10 @@ class _Guard:
     def watch(self) -> int:
         """Return the status to exit with, once nothing of the rank is left."""
         try:
-            while (status := self._status()) is None:
+            while (status := guard.reap().get(self._child)) is None:
                 if not self._wait():
                     return _DISMISSED
+            self._child = 0
             self._wait(0)
             if "leaving" in self._facts or "folder" not in self._facts:
                 return status
@@ -98,14 +99,6 @@ class _Guard:
             if "folder" in self._facts:
                 shutil.rmtree(self._facts["folder"], ignore_errors=True)
             guard.kill_descendants()
-
-    def _status(self) -> int | None:
-        """Return how the rank ended, as a shell would."""
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == self._child:
-                self._child, status = 0, os.waitstatus_to_exitcode(ended[1])
-                return status if status >= 0 else 128 - status
-        return None
 
     def _wait(self, seconds: float = _WATCH) -> bool:
         """Return whether the job goes on. Rank 0 dismisses the others by removing the folder."""

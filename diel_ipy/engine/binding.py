@@ -7,6 +7,19 @@ from collections.abc import Collection
 from contextlib import suppress
 
 
+def own_cpus() -> list[int]:
+    """Return the CPUs that this process may use: all of them, if the system has no such limit."""
+    known = hasattr(os, "sched_getaffinity")
+    return sorted(os.sched_getaffinity(0) if known else range(os.cpu_count() or 1))
+
+
+def use_cpus(cpus: Collection[int]) -> None:
+    """Keep to these, if the system can do that, and the container or batch job still allows it."""
+    if hasattr(os, "sched_setaffinity"):
+        with suppress(OSError):
+            os.sched_setaffinity(0, cpus)
+
+
 def cpus_for(
     workers: int, sockets: list[list[list[int]]], allowed: Collection[int], quota: int
 ) -> list[set[int]]:
@@ -27,20 +40,14 @@ class Affinity:
     """
 
     def __init__(self, rank: int, neighbours: Collection[int]) -> None:
-        self._own = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        self._own = own_cpus()
         self._crowded = 1 < len(self._own) < len(neighbours)
         self._turn = sorted(neighbours).index(rank)
 
     def rest(self) -> None:
         if self._crowded:
-            self._set([self._own[self._turn % len(self._own)]])
+            use_cpus([self._own[self._turn % len(self._own)]])
 
     def restore(self) -> None:
         """Undo `rest`, or what an earlier run has set."""
-        if self._own:
-            self._set(self._own)
-
-    @staticmethod
-    def _set(cpus: list[int]) -> None:
-        with suppress(OSError):  # a container's CPUs can be changed while it runs
-            os.sched_setaffinity(0, cpus)
+        use_cpus(self._own)

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CoroutineType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from diel_ipy.engine import folders, imports, programs
+from diel_ipy.engine import folders, imports, libraries, programs
 from diel_ipy.engine.diel import Diel
 from diel_ipy.engine.interrupt import call_user
 from diel_ipy.engine.surroundings import using_threads
@@ -78,7 +78,7 @@ class Entry:
         if module.command:
             return programs.run_command(diel)
         if module.library:
-            return programs.call_library(module, diel)
+            return libraries.call_library(module, diel)
         function = self._function or self._run_cell()
         result = None if function is None else self._call(function, diel, **diel.settings)
         if type(result) is CoroutineType:

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from diel_ipy.engine.binding import own_cpus
+
 _SETTINGS = ("UCX_TLS", "FI_PROVIDER", "I_MPI_FABRICS", "OMPI_MCA_pml", "OMPI_MCA_btl")
 _SEGMENTS = re.compile(r"/SYSV|/dev/shm/(?:mpich|ucx_shm|sm_segment|vader_segment)")
 _UNITS = {"K": 2**10, "M": 2**20, "G": 2**30}
@@ -24,8 +26,7 @@ def describe(root: Path = Path("/")) -> dict[str, Any]:
     """
     from mpi4py import MPI
 
-    known = hasattr(os, "sched_getaffinity")
-    affinity = sorted(os.sched_getaffinity(0) if known else range(os.cpu_count() or 1))
+    affinity = own_cpus()
     vendor, version = MPI.get_vendor()
     maps = _read(root / "proc/self/maps")
     return {

@@ -17,17 +17,19 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from diel_ipy.engine import programs
+from diel_ipy.engine.binding import own_cpus, use_cpus
 from diel_ipy.engine.children import end_children
 from diel_ipy.engine.confinement import Confinement
 from diel_ipy.engine.diel import Diel
 from diel_ipy.engine.leftovers import remove_leftovers
 from diel_ipy.engine.mpiexec import Mpiexec
 from diel_ipy.engine.programs import ProgramError
+from diel_ipy.engine.relay import relay
 from diel_ipy.executive.facts import Wait
 
 # The shell records a bad end, as mpiexec.gforker takes a crash for success. It then waits to be
@@ -69,7 +71,7 @@ def run(diel: Diel) -> None:
         places = {"folder": os.getcwd(), "stdin": line.stdin, "statuses": f"{name}/statuses"}
         quoted = {key: shlex.quote(place) for key, place in places.items()}
         (scratch / "rank").write_text(_RANK.format(command=shlex.join(line.words), **quoted))
-        cpus = frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ())
+        cpus = frozenset(own_cpus())
         shares = comm.allgather(own := _Share(socket.gethostname(), cpus, f"{name}/rank"))
         beside = [share for share in shares if share.host == own.host]
         with ExitStack() as exits:
@@ -117,7 +119,7 @@ class _Lead:
             with process:
                 process.kill()
             raise
-        errors = programs.relay(process, ledger, self._is_hopeless)
+        errors = relay(process, ledger, self._is_hopeless)
         ledger.until(
             lambda: self._is_hopeless(process.returncode) or not self._daemons,
             lambda: Wait("mpiexec's daemons to end", certain=False),
@@ -201,13 +203,9 @@ def _tidying_after_failure() -> Iterator[None]:
 @contextmanager
 def _on_cpus(cpus: frozenset[int]) -> Iterator[None]:
     """Children inherit a rank's binding, but the program stands for all the host's ranks."""
-    if not cpus:
-        yield
-        return
-    own = os.sched_getaffinity(0)
-    with suppress(OSError):  # the batch system may allow this rank no more
-        os.sched_setaffinity(0, cpus)
+    own = own_cpus()
+    use_cpus(cpus)
     try:
         yield
     finally:
-        os.sched_setaffinity(0, own)
+        use_cpus(own)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+
+from diel_ipy.engine.binding import own_cpus
 
 
 class Limits:
@@ -18,8 +19,7 @@ class Limits:
         self._folders = list(_control_groups(root))
 
     def cores(self) -> int:
-        count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        shares = [count or 1]
+        shares = [len(own_cpus())]
         for folder in self._folders:
             words = _words(folder, "cpu.max") or [
                 *_words(folder, "cpu.cfs_quota_us"),

@@ -17,7 +17,7 @@ import psutil
 from mpi4py import MPI
 
 from diel_ipy.engine import machine
-from diel_ipy.engine.binding import cpus_for
+from diel_ipy.engine.binding import cpus_for, own_cpus, use_cpus
 from diel_ipy.engine.quota import Limits
 from diel_ipy.engine.traces import HOME, trace
 from diel_ipy.executive.facts import Address, Pilot
@@ -51,7 +51,7 @@ class Site:
         self._owns_folder = folder is None and host.rank == 0
         made = Path(tempfile.mkdtemp(prefix="diel-")) if self._owns_folder else None
         self.folder: Path = folder or host.bcast(made)
-        allowed: dict[int, set[int]] = dict(host.allgather((self.rank, _affinity())))
+        allowed: dict[int, set[int]] = dict(host.allgather((self.rank, set(own_cpus()))))
         self.neighbours = set(allowed)
         """The ranks on this host, whose bells can be rung."""
         host.Free()
@@ -69,11 +69,11 @@ class Site:
         # Where they differ, the launcher has bound the ranks already.
         unbound = len(allowed[self.rank]) == len(everywhere)
         cores, memory = limits.cores() if unbound else len(everywhere), limits.memory()
-        if facts.get("bind") and self.rank and unbound and hasattr(os, "sched_setaffinity"):
+        if facts.get("bind") and self.rank and unbound:
             workers, taken = sorted(self.neighbours - {0}), facts.get("taken", 0)
             sockets = machine.hardware(Path("/"), everywhere)["sockets"]
             if shares := cpus_for(taken + len(workers), sockets, set(everywhere), cores):
-                os.sched_setaffinity(0, shares[taken + workers.index(self.rank)])
+                use_cpus(shares[taken + workers.index(self.rank)])
         details, ends_at = machine.describe(), facts.get("ends_at") or math.inf
         own = Pilot(socket.gethostname(), os.getpid(), cores, memory, details["library"], ends_at)
         pilots: list[Pilot] = self.post.allgather(own)
@@ -101,11 +101,6 @@ class Site:
     def leave(self) -> None:
         if self._owns_folder:
             shutil.rmtree(self.folder, ignore_errors=True)
-
-
-def _affinity() -> set[int]:
-    known = hasattr(os, "sched_getaffinity")
-    return os.sched_getaffinity(0) if known else set(range(os.cpu_count() or 1))
 
 
 def _unlink_shared_memory() -> None:

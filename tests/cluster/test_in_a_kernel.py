@@ -7,13 +7,13 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from support import until
 
-from diel_ipy.cluster.launcher import mpi_environment
+from diel_ipy.cluster import mpis
 
 
 @pytest.fixture
 def kernel(tmp_path):
     manager, client = start_new_kernel(
-        kernel_name="python3", cwd=tmp_path, env=os.environ | mpi_environment()
+        kernel_name="python3", cwd=tmp_path, env=os.environ | mpis.plain_environment(alone=True)
     )
 
     def cell(code, on_output=lambda text: None):

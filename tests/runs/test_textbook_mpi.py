@@ -12,7 +12,7 @@ import pytest
 from support import one_module
 
 import diel_ipy as dl
-from diel_ipy.cluster.launcher import find_mpiexec, mpi_environment
+from diel_ipy.cluster import mpis
 
 PREAMBLE = """
 import numpy as np
@@ -263,8 +263,8 @@ if MPI.COMM_WORLD.rank == 0:
     print(found)
 """
     done = subprocess.run(
-        [find_mpiexec(), "-n", "3", sys.executable, "-c", script],
-        env=os.environ | mpi_environment(),
+        [mpis.find("mpich").mpiexec, "-n", "3", sys.executable, "-c", script],
+        env=os.environ | mpis.plain_environment(alone=True),
         cwd=tmp_path_factory.mktemp("mpiexec"),
         capture_output=True,
         text=True,

@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 import pytest
 
-from diel_ipy.cluster.launcher import find_mpiexec
+from diel_ipy.cluster import mpis
 
 STUDY = """
 import os
@@ -34,7 +34,17 @@ workflow.boundary("edges", chain="simulate", record="edges.h5")
 def test_a_job_passes_on_outputs_and_keeps_its_recording_even_if_a_rank_dies(dies):
     Path("study.py").write_text(STUDY.format(dies=dies))
     done = subprocess.run(
-        [find_mpiexec(), "-n", "3", sys.executable, "-m", "diel_ipy", "run", "study.py", "--json"],
+        [
+            mpis.find("mpich").mpiexec,
+            "-n",
+            "3",
+            sys.executable,
+            "-m",
+            "diel_ipy",
+            "run",
+            "study.py",
+            "--json",
+        ],
         capture_output=True,
         text=True,
         stdin=subprocess.DEVNULL,

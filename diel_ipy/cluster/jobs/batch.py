@@ -10,7 +10,8 @@ from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
 
-from diel_ipy.cluster.setup import Setup, seconds
+from diel_ipy.cluster.setup import Setup
+from diel_ipy.cluster.setup_values import seconds
 
 
 class Standing(NamedTuple):

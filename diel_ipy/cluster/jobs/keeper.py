@@ -82,11 +82,9 @@ def _keep(line: Lifeline, rank: int, folder: Path, python: str) -> None:
         )
     while True:
         messages = list(line.listen(0.05))  # first, so that traces never overtake an exit
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:  # orphans too
-                if ended[0] == engine.pid:
-                    status = engine.returncode = os.waitstatus_to_exitcode(ended[1])
-                    line.send(Exited(128 - status if status < 0 else status))
+        if (status := guard.reap().get(engine.pid)) is not None:
+            engine.returncode = status
+            line.send(Exited(status))
         for message in messages:
             if message == Ask("traces"):
                 line.send(Files(_traces(folder, rank)))
