@@ -20,7 +20,7 @@ from diel_ipy.records.history import enrol
 from diel_ipy.records.mirror import Mirror
 from diel_ipy.records.storable import arrange_recording, new_data_folder
 from diel_ipy.serialise import Serialiser
-from diel_ipy.workflow import Workflow, checkpointing, checks
+from diel_ipy.workflow import Workflow, checkpointing, checks, collector
 from diel_ipy.workflow.job import Options, for_one_run, make_job, writers_of
 from diel_ipy.workflow.plan import Plan
 
@@ -65,6 +65,7 @@ class Request(NamedTuple):
     timeout: float | None
 
 
+@collector.paused()
 def prepare(
     flow: Workflow, given: RunOptions, workers: int | None, gpus: int | None, remote: bool = False
 ) -> Request:

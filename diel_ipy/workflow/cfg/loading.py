@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from diel_ipy.errors import WorkflowError
-from diel_ipy.workflow import checks
+from diel_ipy.workflow import checks, collector
 from diel_ipy.workflow.cfg import values
 from diel_ipy.workflow.cfg.boundaries import Boundaries
 from diel_ipy.workflow.cfg.functions import Code, Finder, Functions, code_of
@@ -55,13 +54,8 @@ LIBTYPES = ("static", "dynamic", "shared", "python")
 
 
 def load(path: Path, functions: Functions | None, declared: Mapping[str, Module]) -> Workflow:
-    collecting = gc.isenabled()
-    gc.disable()  # a large file's nodes would be walked again and again, and none is garbage
-    try:
+    with collector.paused():
         return _Loader(path, functions, declared).load()
-    finally:
-        if collecting:
-            gc.enable()
 
 
 class _Loader:
