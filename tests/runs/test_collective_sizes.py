@@ -96,6 +96,56 @@ with mock.patch.object(gate, "misfit") as a, mock.patch.object(nonblocking, "mis
 
 
 @pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.parametrize("size", [1, 3, 5])
+def test_other_ways_to_give_buffers_that_fit_need_no_comparison_either(five, size, blocking):
+    body = f"""
+from diel_ipy.transport import gate, nonblocking
+from unittest import mock
+line = diel.comm.Create_cart([size], [False])
+star = diel.comm.Create_dist_graph_adjacent([0] * bool(rank), [] if rank else range(1, size))
+counts, HERE, first = list(range(size)), MPI.IN_PLACE, rank == 0
+def calls():
+    a, b = np.arange(40.0) + 100 * rank, np.zeros(40)
+    yield comm, "Bcast", [a, 2, D] if first else [b[:2], MPI.DOUBLE]
+    yield comm, "Bcast", bytearray(3)
+    yield comm, "Allreduce", HERE, a
+    yield comm, "Allreduce", None, [a, 3, "d"]
+    yield comm, "Reduce", *((HERE, a) if first else (a, None))
+    yield comm, "Gather", *((HERE, a[:size]) if first else (a[:1], None))
+    yield comm, "Gather", [a, 2, D], [b, 2, D]
+    yield comm, "Scatter", *((a[:size], HERE) if first else (None, b[:1]))
+    yield comm, "Gatherv", *((HERE, [a, counts]) if first else (a[:rank], None))
+    yield comm, "Gatherv", a[:rank] if rank else None, [b, (counts, None), D]
+    yield comm, "Scatterv", *(([a, counts], HERE) if first else (None, b[:rank]))
+    yield comm, "Allgather", HERE, a[: 2 * size]
+    yield comm, "Allgather", a[:0], b[:0]
+    yield comm, "Allgatherv", HERE, [a, counts]
+    yield comm, "Allgatherv", a[:rank], [b, np.array(counts), None, D]
+    yield comm, "Alltoall", HERE, a[:size]
+    yield comm, "Alltoallv", [a, counts], [b, [rank] * size]
+    yield comm, "Alltoallv", HERE, [a, [1] * size]
+    yield comm, "Reduce_scatter_block", HERE, a[: 2 * size]
+    yield comm, "Reduce_scatter", a[: sum(counts)], b[:rank], counts
+    yield line, "Neighbor_alltoall", a[:2], b[:2]
+    yield star, "Neighbor_allgather", a[:2], [b, 2, D]  # with a count of 0, Open MPI 4 hangs
+    yield a, b
+def outcome(call):
+    *made, memory = calls()
+    for on, name, *arguments in made:
+        call(on, name, arguments)
+    return np.concatenate(memory).tolist()
+def ours(on, name, arguments):
+    request = getattr(on, name if {blocking} else "I" + name.lower())(*arguments)
+    request is None or request.Wait()
+native = outcome(lambda on, name, arguments: getattr(on._book.raw, name)(*arguments))
+with mock.patch.object(gate, "misfit") as x, mock.patch.object(nonblocking, "misfit") as y:
+    return native, outcome(ours), x.call_args_list + y.call_args_list == []
+"""
+    for native, ours, unhindered in run_of(five, body, size).results["m"]:
+        assert (ours, unhindered) == (native, True)
+
+
+@pytest.mark.parametrize("blocking", [True, False])
 @pytest.mark.parametrize(("size", "n"), [(2, 2), (2, 50_000), (5, 2), (5, 50_000)])
 def test_a_message_too_long_is_an_error_on_all_ranks_and_stays_in_its_buffer(
     five, size, n, blocking
