@@ -1,5 +1,7 @@
 """Collectives whose buffers do not fit, under each MPI, with and without a leader at the gate."""
 
+import textwrap
+
 import pytest
 from support import one_module, program
 
@@ -70,7 +72,7 @@ def five(request):
 
 
 def run_of(cluster, body, size):
-    lines = "".join(f"    {line}\n" for line in body.strip().splitlines())
+    lines = textwrap.indent(body, "    ")
     return cluster.run(one_module(f"{CALLS}\ndef main(diel):\n{lines}", size), timeout=90)
 
 
@@ -89,9 +91,7 @@ with mock.patch.object(gate, "misfit") as a, mock.patch.object(nonblocking, "mis
     run = run_of(five, body, size)
     for expected, blocking, nonblocking, compared in run.results["m"]:
         assert (len(expected), compared) == (21, False)
-        assert blocking == expected
-        if size > 2:  # MPIs differ in the order of two messages between the same neighbours
-            assert nonblocking == expected
+        assert blocking == nonblocking == expected
     assert not run.notes
 
 

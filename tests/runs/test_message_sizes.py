@@ -64,6 +64,56 @@ def test_an_oversized_message_is_an_error_that_touches_nothing_beyond_the_buffer
     assert pair.run(one_module(code, 2)).results["m"][1] == (True, False, "in step")
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "comm.Bcast([np.ones(200_000), 200_000 // (1 + rank), MPI.DOUBLE])",
+        "comm.Gather(np.ones(100_000 * (1 + rank)), np.ones(200_000))",
+        "comm.Scatter(np.ones(400_000), np.ones(200_000 // (1 + rank)))",
+        "comm.Allgather(np.ones(100_000 * (1 + rank)), np.ones(200_000 * (1 + rank)))",
+        "comm.Alltoall(*np.ones((2, 200_000 * (1 + rank))))",
+    ],
+)
+def test_a_collective_that_would_overflow_a_buffer_is_an_error(pair, call):
+    with pytest.raises(dl.ModuleError, match=r"with room for 800,000|equal buffers"):
+        pair.run(one_module(PREAMBLE + call, 2))
+
+
+def test_an_uneven_collective_that_would_overflow_names_both_ranks_and_sizes(pair):
+    code = """
+def calls(k):
+    "Rank 1 sends k items where there is room for 2."
+    ring, D, k1 = comm.Create_cart([2], [True]), MPI.DOUBLE, k if rank else 2
+    out, room = np.ones(8), np.zeros(4)
+    typed = [room, ([2, 2], [0, 16]), [D, D]]
+    yield comm.Gatherv, out[:k1], room
+    yield comm.Scatterv, [out, ([k, 2], None)], room[:2], 1
+    yield comm.Allgatherv, [out, k1], [room, 2, D]
+    yield comm.Alltoallv, [out, [k1, 2], [0, 4], D], [room, np.array([2, 2]), None, D]
+    yield comm.Alltoallw, [out, [k1, 2], [0, 32], [D, D]], typed
+    yield ring.Neighbor_allgather, out[:k1], room
+    yield ring.Neighbor_allgatherv, out[:k1], [room, [2, 2]]
+    yield ring.Neighbor_alltoall, out[: 2 * k1], room
+    yield ring.Neighbor_alltoallv, [out, [k1, 2]], room
+    yield ring.Neighbor_alltoallw, [out, [k1, 2], [0, 32], [D, D]], typed
+
+def main(diel):
+    for call, *arguments in calls(2):
+        call(*arguments)
+    said = []
+    for call, *arguments in calls(3):
+        try:
+            call(*arguments)
+        except ValueError as error:
+            said.append(str(error).partition(", ")[2])
+    return said
+"""
+    run = pair.run(one_module(PREAMBLE + code, 2), timeout=60)
+    said = ["rank 1 sends 24 bytes to rank 0, with room for 16"] * 10
+    assert run.results["m"] == [said] * 2
+    assert not run.notes
+
+
 def test_what_is_no_buffer_is_refused_at_the_call(pair):
     def code(diel):
         refused = 0

@@ -33,18 +33,9 @@ workflow.boundary("edges", chain="simulate", record="edges.h5")
 @pytest.mark.parametrize("dies", [False, True])
 def test_a_job_passes_on_outputs_and_keeps_its_recording_even_if_a_rank_dies(dies):
     Path("study.py").write_text(STUDY.format(dies=dies))
+    mpiexec = mpis.find("mpich").mpiexec
     done = subprocess.run(
-        [
-            mpis.find("mpich").mpiexec,
-            "-n",
-            "3",
-            sys.executable,
-            "-m",
-            "diel_ipy",
-            "run",
-            "study.py",
-            "--json",
-        ],
+        [mpiexec, "-n", "3", sys.executable, "-m", "diel_ipy", "run", "study.py", "--json"],
         capture_output=True,
         text=True,
         stdin=subprocess.DEVNULL,
