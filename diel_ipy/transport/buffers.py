@@ -13,7 +13,7 @@ from typing import Any
 from mpi4py import MPI
 
 TRUNCATES = MPI.get_vendor()[0] == "MPICH"
-"""Whether MPI is known to stop at the end of a buffer. If not, we compare the sizes first."""
+"""Whether MPI is known to stop at the end of a buffer. If not, it begins only on one that fits."""
 BLOCK = 2**30
 """More bytes than this travel as one item of a datatype made for them."""
 REFUSALS = (TypeError, ValueError, KeyError, BufferError, OverflowError, MPI.Exception)

@@ -37,7 +37,7 @@ class Claim(NamedTuple):
     room: int | Edges | None = None
 
     def adds_up(self, total: int, ranks: int) -> bool:
-        """Given the sum of all ranks' marks, return what every rank does."""
+        """Return whether `total`, the sum of all marks, is right. All ranks find the same."""
         return not (total - self.mark * ranks * self.alike) % MODULUS
 
 
@@ -140,8 +140,8 @@ def _in_place(buf: Any) -> bool:
     return buf is MPI.IN_PLACE or buf is None  # mpi4py takes both
 
 
-def reducing(sendbuf: Any, recvbuf: Any) -> Claim:
-    return equal(size_in(recvbuf if _in_place(sendbuf) else sendbuf))
+def reducing(sendbuf: Any, recvbuf: Any, shares: int = 1) -> Claim:
+    return equal(size_in(recvbuf if _in_place(sendbuf) else sendbuf, shares))
 
 
 def is_root(raw: Any, name: str, root: int) -> bool:
@@ -164,7 +164,7 @@ def _reduction(raw: Any, name: str, sendbuf: Any, recvbuf: Any, *_: Any, **__: A
 def _reduce_scatter_block(
     raw: Any, name: str, sendbuf: Any, recvbuf: Any, *_: Any, **__: Any
 ) -> Claim:
-    return equal(size_in(recvbuf if _in_place(sendbuf) else sendbuf, raw.size))
+    return reducing(sendbuf, recvbuf, raw.size)
 
 
 def _reduce_scatter(

@@ -131,6 +131,9 @@ class Watched(PointToPoint, Collectives):
     def Abort(self, errorcode: int = 0) -> NoReturn:
         raise Aborted(f"the module called Abort({errorcode})")
 
+    def _note_uncounted(self, call: str) -> None:
+        self._ledger.uncounted = f"the module used {call}, whose traffic is not counted"
+
     def hand_to_c(self) -> None:
         self._ledger.uncounted = (
             "compiled code had the communicator, and its traffic is not counted"
@@ -189,13 +192,10 @@ def _deriving(owner: Any, name: str) -> Callable[..., Any]:
     return lambda self, *arguments, **keywords: self._adopt(derive(self, *arguments, **keywords))
 
 
-def _uncounted(name: str, call: Callable[..., Any] | None = None) -> Callable[..., Any]:
-    """Note that the books miss its traffic, and make the `call`, by default mpi4py's own."""
-
+def _uncounted(name: str) -> Callable[..., Any]:
     def method(self: Watched, *arguments: Any, **keywords: Any) -> Any:
-        self._ledger.uncounted = f"the module used {name}, whose traffic is not counted"
-        native = partial(call, self) if call else getattr(self._book.raw, name)
-        return native(*arguments, **keywords)
+        self._note_uncounted(name)
+        return getattr(self._book.raw, name)(*arguments, **keywords)
 
     return method
 
@@ -205,11 +205,12 @@ def _persistent(owner: Any, name: str) -> Callable[..., Any]:
     make = gated(owner, name)
 
     def method(self: Watched, *arguments: Any, **keywords: Any) -> Any:
+        self._note_uncounted(name)
         request = make(self, *arguments, **keywords)
         self._ledger.keep((arguments, keywords))  # mpi4py's request of a reduction does not
         return request
 
-    return _uncounted(name, method)
+    return method
 
 
 for _name in (

@@ -71,6 +71,8 @@ class Compared(Collective):
 
 
 class _Later:
+    """A call of MPI's own that waits for the comparison."""
+
     def __init__(self, native: Any, arguments: Any, keywords: dict[str, Any]) -> None:
         self.snapshot = snapshot = Snapshot()
         keywords = {word: snapshot.of(value) for word, value in keywords.items()}
@@ -93,8 +95,11 @@ class Line:
     def begin(
         self, name: str, call: str, claim: Claim, arguments: Any, keywords: dict[str, Any]
     ) -> Request:
-        raw = getattr(self._book.raw, name)(*arguments, **keywords) if TRUNCATES else None
-        later = None if TRUNCATES else _Later(getattr(self._raw, name), arguments, keywords)
+        raw = later = None
+        if TRUNCATES:
+            raw = getattr(self._book.raw, name)(*arguments, **keywords)
+        else:
+            later = _Later(getattr(self._raw, name), arguments, keywords)
         request = Compared(raw, self._ledger, self._book, call, self)
         request.buffers = later or (arguments, keywords)
         with self._lock:
